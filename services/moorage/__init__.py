@@ -1,0 +1,1 @@
+"""Moorage, a distributed pod scheduler."""

@@ -1,0 +1,1 @@
+"""Nodes and their pods as columns, and the counts that plugins keep over them."""

@@ -1,0 +1,1 @@
+"""The coordinator: merges shortlists, commits placements, parks and wakes pods."""

@@ -1,0 +1,1 @@
+"""Extension points, and the two halves of a cycle: shortlist and merge."""

@@ -1,0 +1,1 @@
+"""The built-in plugins, under kube-scheduler's names."""

@@ -1,0 +1,26 @@
+"""What a service is told when it starts. Everything else it learns from the store."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["queue", "worker", "coordinator"]
+
+ANY_LOOPBACK_PORT = "127.0.0.1:0"
+
+
+@dataclass(frozen=True)
+class Settings:
+    redis: str
+    prefix: str = "moorage"
+    """Names the cluster's keys, so that several clusters can share one Redis."""
+    listen: str = ANY_LOOPBACK_PORT
+    advertise: str | None = None
+    """The host at which other services reach this one, if not the one it listens on."""
+    metrics_listen: str = ANY_LOOPBACK_PORT
+    log_level: str = "info"
+
+    # The coordinator's alone.
+    seed: int = 0
+    max_batch: int = 512
+    stepped: bool = False
+    """Wake pods only when asked to settle, and never by the clock, so that runs repeat."""

@@ -1,0 +1,1 @@
+"""Redis: the objects, the queues and the change log."""

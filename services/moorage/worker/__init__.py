@@ -1,0 +1,1 @@
+"""The worker: filters and scores one shard of the nodes."""
