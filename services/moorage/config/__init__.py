@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration into profiles."""

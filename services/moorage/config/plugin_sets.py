@@ -1,0 +1,160 @@
+"""A profile's `plugins` into the plugins that run at each point, by kube-scheduler 1.34's rules."""
+
+from typing import Any, NamedTuple
+
+from moorage.config.document import PluginSet, read, refusal
+from moorage.config.model import Catalog, PluginSpec, Point
+from moorage.objects.errors import InvalidInput, nearest
+
+MULTI_POINT = "multiPoint"
+ALL = "*"
+
+DEFAULT_WEIGHTS = {
+    "SchedulingGates": 1,
+    "PrioritySort": 1,
+    "NodeUnschedulable": 1,
+    "NodeName": 1,
+    "TaintToleration": 3,
+    "NodeAffinity": 2,
+    "NodePorts": 1,
+    "NodeResourcesFit": 1,
+    "VolumeRestrictions": 1,
+    "NodeVolumeLimits": 1,
+    "VolumeBinding": 1,
+    "VolumeZone": 1,
+    "PodTopologySpread": 2,
+    "InterPodAffinity": 2,
+    "DynamicResources": 2,
+    "DefaultPreemption": 1,
+    "NodeResourcesBalancedAllocation": 1,
+    "ImageLocality": 1,
+    "DefaultBinder": 1,
+}
+"""The default plugins in their order. A weight counts only for a plugin that scores."""
+
+RETIRED = frozenset(
+    {"AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits", "SelectorSpread"}
+)
+"""Gone from kube-scheduler, yet still disabled by many files that it accepts."""
+
+
+class _Enabled(NamedTuple):
+    weight: int
+    source: str | None
+
+
+class _Edits(NamedTuple):
+    """One `enabled` and `disabled` pair, checked. A disabled name maps to the field naming it."""
+
+    enabled: dict[str, _Enabled]
+    disabled: dict[str, str]
+
+    def disables(self, name: str) -> bool:
+        return name in self.disabled or ALL in self.disabled
+
+
+class Resolved(NamedTuple):
+    plugins: dict[Point, tuple[str, ...]]
+    weights: dict[str, int]
+    sources: dict[str, str]
+    ignored: list[str]
+
+
+def look_up(name: str, catalog: Catalog, at: str) -> PluginSpec:
+    _require_known(name, catalog, at)
+    try:
+        return catalog[name]
+    except InvalidInput as error:
+        raise refusal(at, str(error)) from None
+
+
+def resolve(plugins: dict[str, Any], catalog: Catalog, at: str) -> Resolved:
+    keys = [MULTI_POINT, *(point.key for point in Point)]
+    for key in plugins:
+        if key not in keys:
+            raise refusal(f"{at}.{key}", f"unknown extension point{nearest(key, keys)}")
+    edits = {key: _read_edits(plugins.get(key, {}), catalog, f"{at}.{key}") for key in keys}
+
+    # A default that is enabled again keeps its place in the order, but not its weight.
+    everywhere = {
+        name: _Enabled(weight, None)
+        for name, weight in DEFAULT_WEIGHTS.items()
+        if not edits[MULTI_POINT].disables(name)
+    } | edits[MULTI_POINT].enabled
+
+    ignored = [
+        field
+        for edit in edits.values()
+        for name, field in edit.disabled.items()
+        if name in RETIRED and name not in list(catalog)
+    ]
+    resolved = Resolved({}, {}, {}, ignored)
+    for point in Point:
+        running = _running_at(point, everywhere, edits[point.key], catalog)
+        resolved.plugins[point] = tuple(running)
+        if source := _what_changed(point, edits, catalog):
+            resolved.sources[point.key] = ", ".join(f"{at}.{key}" for key in source)
+        if point is Point.SCORE:
+            for name, (weight, field) in running.items():
+                resolved.weights[name] = weight
+                if field:
+                    resolved.sources[f"{name}.weight"] = field
+
+    if len(sorters := resolved.plugins[Point.QUEUE_SORT]) != 1:
+        raise refusal(
+            f"{at}.queueSort",
+            f"exactly one plugin must sort the queue, such as PrioritySort; {len(sorters)} do",
+        )
+    if not resolved.plugins[Point.BIND]:
+        raise refusal(f"{at}.bind", "no plugin binds pods; enable DefaultBinder")
+    return resolved
+
+
+def _require_known(name: str, catalog: Catalog, at: str) -> None:
+    # `name in catalog` would load the plugin.
+    if name not in (installed := list(catalog)):
+        raise refusal(at, f'no plugin named "{name}" is installed{nearest(name, installed)}')
+
+
+def _read_edits(written: Any, catalog: Catalog, at: str) -> _Edits:
+    plugin_set = read(written, PluginSet, at)
+    edits = _Edits({}, {})
+    for index, entry in enumerate(plugin_set.enabled):
+        field = f"{at}.enabled[{index}]"
+        look_up(entry.name, catalog, f"{field}.name")
+        if entry.name in edits.enabled:
+            raise refusal(f"{field}.name", f"{entry.name} is enabled twice")
+        edits.enabled[entry.name] = _Enabled(entry.weight or 1, field)
+    for index, entry in enumerate(plugin_set.disabled):
+        field = f"{at}.disabled[{index}]"
+        if entry.name != ALL and entry.name not in RETIRED:
+            _require_known(entry.name, catalog, f"{field}.name")
+        edits.disabled[entry.name] = field
+    return edits
+
+
+def _running_at(
+    point: Point, everywhere: dict[str, _Enabled], edits: _Edits, catalog: Catalog
+) -> dict[str, _Enabled]:
+    """First the multiPoint plugins that the point names again, then the rest, then its own."""
+    for name, enabled in edits.enabled.items():
+        if point not in (points := catalog[name].points):
+            offered = ", ".join(other.key for other in Point if other in points)
+            raise refusal(
+                f"{enabled.source}.name", f"{name} does not run at {point.key}, only at {offered}"
+            )
+    inherited = {
+        name: enabled
+        for name, enabled in everywhere.items()
+        if point in catalog[name].points and not edits.disables(name)
+    }
+    named_again = {name: enabled for name, enabled in edits.enabled.items() if name in inherited}
+    return named_again | inherited | edits.enabled
+
+
+def _what_changed(point: Point, edits: dict[str, _Edits], catalog: Catalog) -> list[str]:
+    """The keys under `plugins` that have a say in what runs at the point."""
+    multi_point = edits[MULTI_POINT]
+    named = [*multi_point.enabled, *filter(multi_point.disables, DEFAULT_WEIGHTS)]
+    keys = [MULTI_POINT] if any(point in catalog[name].points for name in named) else []
+    return [*keys, point.key] if any(edits[point.key]) else keys
