@@ -1,0 +1,1 @@
+"""A whole cluster on one machine, started and stopped as one."""
