@@ -1,0 +1,1 @@
+"""Kubernetes objects: types, defaults, validation, quantities and selectors."""

@@ -1,0 +1,90 @@
+"""The fields of the Kubernetes API that have no bearing on placement, and are dropped."""
+
+from moorage.objects import controllers, disks, meta, node, pod, policy, rules, storage
+
+# In these, no misspelt field could change a placement unnoticed, so any other field is dropped.
+OPEN_TYPES: frozenset[type[meta.Model]] = frozenset(
+    {
+        controllers.JobCondition,
+        controllers.JobStatus,
+        disks.AWSElasticBlockStoreVolumeSource,
+        disks.AzureDiskVolumeSource,
+        disks.CinderVolumeSource,
+        disks.GCEPersistentDiskVolumeSource,
+        disks.ISCSIVolumeSource,
+        disks.PortworxVolumeSource,
+        disks.RBDVolumeSource,
+        disks.VsphereVirtualDiskVolumeSource,
+        node.NodeCondition,
+        pod.CSIVolumeSource,
+        pod.ContainerStatus,
+        pod.PodCondition,
+        storage.CSIPersistentVolumeSource,
+        storage.ObjectReference,
+        storage.PersistentVolumeClaimStatus,
+        storage.PersistentVolumeStatus,
+    }
+)
+
+_SHARED_SOURCES = """azureFile cephfs fc flexVolume flocker glusterfs hostPath nfs
+    photonPersistentDisk quobyte scaleIO storageos"""
+
+# A type also ignores what its bases do.
+_IGNORED: dict[type[meta.Model], str] = {
+    meta.Object: "apiVersion kind status",
+    meta.ObjectMeta: """selfLink generation deletionGracePeriodSeconds finalizers managedFields
+        clusterName""",
+    meta.OwnerReference: "blockOwnerDeletion",
+    rules.Taint: "timeAdded",
+    pod.PodSpec: """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
+        enableServiceLinks ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname
+        hostnameOverride imagePullSecrets os readinessGates restartPolicy securityContext
+        serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+        terminationGracePeriodSeconds""",
+    pod.Container: """args command env envFrom imagePullPolicy lifecycle livenessProbe
+        readinessProbe resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
+        terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
+        workingDir""",
+    pod.ContainerPort: "name",
+    pod.ResourceRequirements: "claims",
+    pod.Volume: f"{_SHARED_SOURCES} configMap downwardAPI emptyDir gitRepo projected secret",
+    pod.ImageVolumeSource: "pullPolicy",
+    pod.PodStatus: """ephemeralContainerStatuses extendedResourceClaimStatus hostIP hostIPs message
+        observedGeneration podIP podIPs qosClass reason resize resourceClaimStatuses""",
+    node.NodeSpec: "configSource externalID podCIDR podCIDRs providerID",
+    node.NodeStatus: """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
+        volumesAttached volumesInUse""",
+    policy.PriorityClass: "description",
+    policy.Namespace: "spec",
+    policy.PodDisruptionBudgetSpec: "unhealthyPodEvictionPolicy",
+    policy.PodDisruptionBudgetStatus: "conditions observedGeneration",
+    policy.ServiceSpec: """allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs
+        externalName externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies
+        ipFamilyPolicy loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports
+        publishNotReadyAddresses sessionAffinity sessionAffinityConfig trafficDistribution type""",
+    storage.PersistentVolumeSpec: f"""{_SHARED_SOURCES} iscsi local mountOptions
+        persistentVolumeReclaimPolicy rbd""",
+    storage.PersistentVolumeClaimSpec: "dataSource dataSourceRef",
+    storage.PersistentVolumeClaimTemplate: "apiVersion kind status",
+    storage.VolumeResourceRequirements: "limits",
+    storage.StorageClass: "allowVolumeExpansion mountOptions parameters reclaimPolicy",
+    storage.CSINodeDriver: "nodeID topologyKeys",
+    storage.CSIDriverSpec: """attachRequired fsGroupPolicy nodeAllocatableUpdatePeriodSeconds
+        podInfoOnMount requiresRepublish seLinuxMount tokenRequests volumeLifecycleModes""",
+    storage.VolumeAttachmentSource: "inlineVolumeSpec",
+    controllers.DeploymentSpec: """minReadySeconds progressDeadlineSeconds revisionHistoryLimit
+        strategy""",
+    controllers.ReplicaSetSpec: "minReadySeconds",
+    controllers.ReplicationControllerSpec: "minReadySeconds",
+    controllers.StatefulSetSpec: """minReadySeconds persistentVolumeClaimRetentionPolicy
+        podManagementPolicy revisionHistoryLimit serviceName updateStrategy""",
+    controllers.DaemonSetSpec: "minReadySeconds revisionHistoryLimit updateStrategy",
+    controllers.JobSpec: """activeDeadlineSeconds backoffLimitPerIndex managedBy manualSelector
+        maxFailedIndexes podFailurePolicy podReplacementPolicy selector successPolicy
+        ttlSecondsAfterFinished""",
+}
+
+
+def ignored_fields(model: type[meta.Model]) -> frozenset[str]:
+    """The fields that a manifest may give for this type besides those that it holds."""
+    return frozenset(name for base in model.__mro__ for name in _IGNORED.get(base, "").split())

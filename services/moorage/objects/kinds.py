@@ -1,0 +1,145 @@
+"""The kinds of object that bear on scheduling."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from moorage.objects import controllers, policy, storage
+from moorage.objects.errors import InvalidInput, InvalidObject, nearest, quoted
+from moorage.objects.meta import Object
+from moorage.objects.node import Node
+from moorage.objects.pod import Pod
+from moorage.objects.scalars import mismatch
+
+DEFAULT_NAMESPACE = "default"
+
+
+class Kind(Struct, frozen=True):
+    """A kind of object. Objects of a lower rank are applied first, as others depend on them."""
+
+    name: str
+    api_version: str
+    plural: str
+    short_names: tuple[str, ...]
+    namespaced: bool
+    type: type[Object]
+    rank: int
+
+    @property
+    def group(self) -> str:
+        return _group(self.api_version)
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+_CLASSES, _NODES, _STORAGE, _GROUPINGS, _PODS = range(5)
+_STORAGE_V1 = "storage.k8s.io/v1"
+_TABLE: tuple[tuple[type[Object], str, str, tuple[str, ...], bool, int], ...] = (
+    (policy.Namespace, "v1", "namespaces", ("ns",), False, _CLASSES),
+    (policy.PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", ("pc",), False, _CLASSES),
+    (policy.RuntimeClass, "node.k8s.io/v1", "runtimeclasses", (), False, _CLASSES),
+    (storage.StorageClass, _STORAGE_V1, "storageclasses", ("sc",), False, _CLASSES),
+    (Node, "v1", "nodes", ("no",), False, _NODES),
+    (storage.CSIDriver, _STORAGE_V1, "csidrivers", (), False, _STORAGE),
+    (storage.CSINode, _STORAGE_V1, "csinodes", (), False, _STORAGE),
+    (storage.CSIStorageCapacity, _STORAGE_V1, "csistoragecapacities", (), True, _STORAGE),
+    (storage.PersistentVolume, "v1", "persistentvolumes", ("pv",), False, _STORAGE),
+    (storage.PersistentVolumeClaim, "v1", "persistentvolumeclaims", ("pvc",), True, _STORAGE),
+    (storage.VolumeAttachment, _STORAGE_V1, "volumeattachments", (), False, _STORAGE),
+    (policy.Service, "v1", "services", ("svc",), True, _GROUPINGS),
+    (policy.PodDisruptionBudget, "policy/v1", "poddisruptionbudgets", ("pdb",), True, _GROUPINGS),
+    (Pod, "v1", "pods", ("po",), True, _PODS),
+    (controllers.ReplicationController, "v1", "replicationcontrollers", ("rc",), True, _PODS),
+    (controllers.ReplicaSet, "apps/v1", "replicasets", ("rs",), True, _PODS),
+    (controllers.Deployment, "apps/v1", "deployments", ("deploy",), True, _PODS),
+    (controllers.StatefulSet, "apps/v1", "statefulsets", ("sts",), True, _PODS),
+    (controllers.DaemonSet, "apps/v1", "daemonsets", ("ds",), True, _PODS),
+    (controllers.Job, "batch/v1", "jobs", (), True, _PODS),
+)
+KINDS: dict[str, Kind] = {
+    model.__name__: Kind(model.__name__, api_version, plural, short_names, namespaced, model, rank)
+    for model, api_version, plural, short_names, namespaced, rank in _TABLE
+}
+
+_SPELLINGS = {
+    word: kind
+    for kind in KINDS.values()
+    for word in (kind.name.lower(), kind.plural, *kind.short_names)
+}
+# "extensions" served several of these kinds until Kubernetes 1.16.
+_OWN_GROUPS = {kind.group for kind in KINDS.values()} | {"extensions", "core"}
+# Real kinds of those groups that are spelt almost like one of ours.
+_LOOKALIKES = {"PodTemplate", "ServiceAccount", "VolumeAttributesClass"}
+
+
+def find_kind(word: str) -> Kind:
+    """The kind that a command line names: `pods`, `po`, `Pod` or `deployments.apps`."""
+    name, _, group = word.lower().partition(".")
+    kind = _SPELLINGS.get(name)
+    if kind is None or group.removeprefix("v1").removeprefix(".") not in ("", kind.group):
+        plurals = [known.plural for known in KINDS.values()]
+        advice = nearest(name, plurals) or f"; use one of {', '.join(plurals)}"
+        raise InvalidInput(f"{quoted(word)} is not a kind of object that Moorage keeps{advice}")
+    return kind
+
+
+def kind_of(document: Mapping[str, Any]) -> Kind | None:
+    """A manifest's kind, or None if that kind has no bearing on scheduling."""
+    if not isinstance(document, dict):
+        raise mismatch(document, "a Kubernetes object")
+    name, api_version = document.get("kind"), document.get("apiVersion")
+    if not name or not isinstance(name, str):
+        raise InvalidObject(subject_of(document), "kind", 'is required, such as "Pod"')
+    kind = KINDS.get(name)
+    if kind and api_version == kind.api_version:
+        return kind
+    if not api_version or not isinstance(api_version, str):
+        advice = f'; write "{kind.api_version}"' if kind else ""
+        raise InvalidObject(subject_of(document), "apiVersion", f"is required{advice}")
+    group = _group(api_version)
+    # A custom resource's group always has a dot.
+    if "." in group and group not in _OWN_GROUPS:
+        return None
+    if kind:
+        problem = f'{quoted(api_version)} has no {name}; write "{kind.api_version}"'
+        raise InvalidObject(subject_of(document), "apiVersion", problem)
+    if group in _OWN_GROUPS and (meant := _misspelt_kind(name)):
+        problem = f'{quoted(name)} is not a kind; did you mean "{meant.name}"?'
+        raise InvalidObject(subject_of(document), "kind", problem)
+    return None
+
+
+def key_of(kind: Kind | str, namespace: str, name: str) -> str:
+    """The key under which an object of this kind is stored."""
+    namespaced = (KINDS[kind] if isinstance(kind, str) else kind).namespaced
+    return f"{namespace or DEFAULT_NAMESPACE}/{name}" if namespaced else name
+
+
+def subject_of(document: Mapping[str, Any]) -> str:
+    """How messages name a manifest that may be malformed, such as `Pod default/web`."""
+    meta = document.get("metadata")
+    meta = meta if isinstance(meta, dict) else {}
+    kind = _printable(document.get("kind")) or "object"
+    name = _printable(meta.get("name") or meta.get("generateName"))
+    if not name:
+        return f"{kind} without a name"
+    if kind in KINDS:
+        name = key_of(kind, _printable(meta.get("namespace")), name)
+    return f"{kind} {name}"
+
+
+def _printable(value: object) -> str:
+    if not isinstance(value, str):
+        return ""
+    return value if value.isprintable() and len(value) <= 253 else quoted(value)
+
+
+def _misspelt_kind(name: str) -> Kind | None:
+    if name in _LOOKALIKES:
+        return None
+    close = difflib.get_close_matches(name[:80].lower(), _SPELLINGS, n=1, cutoff=0.8)
+    return _SPELLINGS[close[0]] if close else None

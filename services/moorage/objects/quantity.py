@@ -1,0 +1,71 @@
+"""Kubernetes quantities, such as 500m, 2Gi and 1e3, as exact integers."""
+
+import re
+from functools import lru_cache
+
+from moorage.objects.errors import InvalidInput, quoted
+
+_LARGEST = (2**63 - 1) * 1000
+_LONGEST_TEXT = 100
+# Within the longest text, any non-zero number is too large, or below 1m, past this power of ten.
+_WIDEST_EXPONENT = 200
+
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_QUANTITY = re.compile(
+    r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]?))"
+)
+_MISSPELT_UNIT = re.compile(r"([0-9.]+) *([KMGTPE])I?B?", re.IGNORECASE)
+
+
+@lru_cache(maxsize=1 << 15)
+def milli(text: str) -> int:
+    """The quantity in thousandths, rounded away from zero as the API server does."""
+    match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _LONGEST_TEXT else None
+    if match is None:
+        raise InvalidInput(f"{quoted(text)} is not a quantity; write {_suggestion(text)}")
+    sign, integer, fraction, exponent, suffix = match.groups("")
+    digits = int(integer + fraction) << _BINARY.get(suffix, 0)
+    power = 3 - len(fraction) + (int(exponent) if exponent else _DECIMAL.get(suffix, 0))
+    if power >= 0:
+        thousandths: int = digits * 10 ** min(power, _WIDEST_EXPONENT)
+    else:
+        thousandths = -(-digits // 10 ** min(-power, _WIDEST_EXPONENT))
+    if thousandths > _LARGEST:
+        raise InvalidInput(f"{quoted(text)} is too large; a quantity must be below 8Ei")
+    return -thousandths if sign == "-" else thousandths
+
+
+def whole(resource: str, thousandths: int) -> int:
+    """Thousandths as the scheduler counts them: millicores for cpu, else whole units."""
+    return thousandths if resource == "cpu" else -(-thousandths // 1000)
+
+
+def amount(resource: str, text: str) -> int:
+    """The quantity as the scheduler counts it: millicores for cpu, else whole units."""
+    return whole(resource, milli(text))
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """A short, exact quantity for what `amount` returned."""
+    if resource == "cpu":
+        return format_milli(amount)
+    if amount and (resource.endswith(("memory", "storage")) or resource.startswith("hugepages-")):
+        units = [(suffix, 1 << bits) for suffix, bits in _BINARY.items()]
+        units += [(suffix, 10**power) for suffix, power in _DECIMAL.items() if power >= 0]
+        size, suffix = max((size, suffix) for suffix, size in units if amount % size == 0)
+        return f"{amount // size}{suffix}"
+    return str(amount)
+
+
+def format_milli(thousandths: int) -> str:
+    """An exact quantity for what `milli` returned."""
+    return f"{thousandths}m" if thousandths % 1000 else str(thousandths // 1000)
+
+
+def _suggestion(text: str) -> str:
+    match = _MISSPELT_UNIT.fullmatch(text[:_LONGEST_TEXT])
+    if match is None or not _QUANTITY.fullmatch(match[1]):
+        return "a number with an optional suffix, such as 2, 500m or 4Gi"
+    number, unit = match[1], match[2].upper()
+    return f"{number}{unit.replace('K', 'k')} or {number}{unit}i"

@@ -1,0 +1,116 @@
+"""The rules with which pods and nodes attract and repel one another.
+
+Taints, tolerations and everything under NodeAffinity hold no dicts, so they can be cache keys.
+"""
+
+from typing import Annotated
+
+from msgspec import field
+
+from moorage.objects.meta import LabelSelector, Model
+from moorage.objects.scalars import (
+    LabelKey,
+    LabelValue,
+    OptionalLabelKey,
+    PositiveCount,
+    ShortName,
+    integer,
+    one_of,
+)
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+Effect = Annotated[str, one_of("NoSchedule", "PreferNoSchedule", "NoExecute")]
+Weight = Annotated[int, integer(1, 100)]
+InclusionPolicy = Annotated[str, one_of("Honor", "Ignore")]
+
+
+class Taint(Model, frozen=True, kw_only=True):
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Effect
+
+
+class Toleration(Model, frozen=True, kw_only=True):
+    key: OptionalLabelKey = ""
+    operator: Annotated[str, one_of("Equal", "Exists")] = ""
+    value: LabelValue = ""
+    effect: Effect = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class NodeSelectorRequirement(Model, frozen=True, kw_only=True):
+    key: LabelKey
+    operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")]
+    values: tuple[str, ...] = ()
+
+
+class NodeSelectorTerm(Model, frozen=True, kw_only=True):
+    match_expressions: tuple[NodeSelectorRequirement, ...] = ()
+    match_fields: tuple[NodeSelectorRequirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True, kw_only=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class PreferredSchedulingTerm(Model, frozen=True, kw_only=True):
+    weight: Weight
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Model, frozen=True, kw_only=True):
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[PreferredSchedulingTerm, ...] = field(default=(), name=PREFERRED)
+
+
+class PodAffinityTerm(Model, frozen=True, kw_only=True):
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[ShortName, ...] = ()
+    topology_key: LabelKey
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[LabelKey, ...] = ()
+    mismatch_label_keys: tuple[LabelKey, ...] = ()
+
+
+class WeightedPodAffinityTerm(Model, frozen=True, kw_only=True):
+    weight: Weight
+    pod_affinity_term: PodAffinityTerm
+
+
+class PodAffinity(Model, frozen=True, kw_only=True):
+    """Affinity or anti-affinity: both have the same fields."""
+
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=PREFERRED)
+
+    @property
+    def terms(self) -> tuple[PodAffinityTerm, ...]:
+        """The required terms and then the preferred ones."""
+        return self.required + tuple(term.pod_affinity_term for term in self.preferred)
+
+
+class Affinity(Model, frozen=True, kw_only=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class TopologySpreadConstraint(Model, frozen=True, kw_only=True):
+    max_skew: PositiveCount
+    topology_key: str
+    when_unsatisfiable: Annotated[str, one_of("DoNotSchedule", "ScheduleAnyway")]
+    label_selector: LabelSelector | None = None
+    min_domains: PositiveCount | None = None
+    # Left empty, node affinity is honoured and taints are ignored.
+    node_affinity_policy: InclusionPolicy = ""
+    node_taints_policy: InclusionPolicy = ""
+    match_label_keys: tuple[LabelKey, ...] = ()

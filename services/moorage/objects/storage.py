@@ -1,0 +1,160 @@
+"""Volumes, claims and what CSI drivers report."""
+
+from typing import Annotated
+
+from msgspec import field
+
+from moorage.objects.disks import InTreeDisks
+from moorage.objects.meta import LabelSelector, Model, Object, ObjectMeta
+from moorage.objects.rules import NodeSelector
+from moorage.objects.scalars import Count, LabelKey, Name, Quantity, ResourceList, one_of
+
+AccessMode = Annotated[
+    str, one_of("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
+]
+VolumeMode = Annotated[str, one_of("Filesystem", "Block")]
+
+_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+_DEFAULT_CLASS_ANNOTATIONS = (
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+)
+
+
+class ObjectReference(Model, frozen=True, kw_only=True):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class VolumeNodeAffinity(Model, frozen=True, kw_only=True):
+    required: NodeSelector
+
+
+class CSIPersistentVolumeSource(Model, frozen=True, kw_only=True):
+    driver: str
+    volume_handle: str
+
+
+class PersistentVolumeSpec(InTreeDisks, frozen=True, kw_only=True):
+    capacity: ResourceList = field(default_factory=dict)
+    access_modes: tuple[AccessMode, ...] = ()
+    claim_ref: ObjectReference | None = None
+    storage_class_name: Name = ""
+    volume_mode: VolumeMode = ""
+    volume_attributes_class_name: str = ""
+    node_affinity: VolumeNodeAffinity | None = None
+    csi: CSIPersistentVolumeSource | None = None
+
+
+class PersistentVolumeStatus(Model, frozen=True, kw_only=True):
+    phase: str = ""
+
+
+class PersistentVolume(Object, frozen=True, kw_only=True):
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+    status: PersistentVolumeStatus = PersistentVolumeStatus()
+
+    @property
+    def class_name(self) -> str:
+        return self.metadata.annotations.get(_CLASS_ANNOTATION, self.spec.storage_class_name)
+
+
+class VolumeResourceRequirements(Model, frozen=True, kw_only=True):
+    requests: ResourceList = field(default_factory=dict)
+
+
+class PersistentVolumeClaimSpec(Model, frozen=True, kw_only=True):
+    access_modes: tuple[AccessMode, ...] = ()
+    selector: LabelSelector | None = None
+    resources: VolumeResourceRequirements = VolumeResourceRequirements()
+    volume_name: str = ""
+    # None asks for the default class, and "" for a volume without a class.
+    storage_class_name: Name | None = None
+    volume_mode: VolumeMode = ""
+    volume_attributes_class_name: str = ""
+
+
+class PersistentVolumeClaimStatus(Model, frozen=True, kw_only=True):
+    phase: str = ""
+
+
+class PersistentVolumeClaim(Object, frozen=True, kw_only=True):
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+    status: PersistentVolumeClaimStatus = PersistentVolumeClaimStatus()
+
+    @property
+    def class_name(self) -> str | None:
+        """None asks for the default class, and "" for a volume without a class."""
+        return self.metadata.annotations.get(_CLASS_ANNOTATION, self.spec.storage_class_name)
+
+
+class PersistentVolumeClaimTemplate(Model, frozen=True, kw_only=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
+
+
+class TopologySelectorLabelRequirement(Model, frozen=True, kw_only=True):
+    key: LabelKey
+    values: tuple[str, ...]
+
+
+class TopologySelectorTerm(Model, frozen=True, kw_only=True):
+    match_label_expressions: tuple[TopologySelectorLabelRequirement, ...] = ()
+
+
+class StorageClass(Object, frozen=True, kw_only=True):
+    provisioner: str
+    volume_binding_mode: Annotated[str, one_of("Immediate", "WaitForFirstConsumer")] = ""
+    allowed_topologies: tuple[TopologySelectorTerm, ...] = ()
+
+    @property
+    def is_default(self) -> bool:
+        annotations = self.metadata.annotations
+        return any(annotations.get(key) == "true" for key in _DEFAULT_CLASS_ANNOTATIONS)
+
+
+class VolumeNodeResources(Model, frozen=True, kw_only=True):
+    count: Count | None = None
+
+
+class CSINodeDriver(Model, frozen=True, kw_only=True):
+    name: str
+    allocatable: VolumeNodeResources | None = None
+
+
+class CSINodeSpec(Model, frozen=True, kw_only=True):
+    drivers: tuple[CSINodeDriver, ...] = ()
+
+
+class CSINode(Object, frozen=True, kw_only=True):
+    spec: CSINodeSpec = CSINodeSpec()
+
+
+class CSIDriverSpec(Model, frozen=True, kw_only=True):
+    storage_capacity: bool = False
+
+
+class CSIDriver(Object, frozen=True, kw_only=True):
+    spec: CSIDriverSpec = CSIDriverSpec()
+
+
+class CSIStorageCapacity(Object, frozen=True, kw_only=True):
+    storage_class_name: Name
+    node_topology: LabelSelector | None = None
+    capacity: Quantity = ""
+    maximum_volume_size: Quantity = ""
+
+
+class VolumeAttachmentSource(Model, frozen=True, kw_only=True):
+    persistent_volume_name: str = ""
+
+
+class VolumeAttachmentSpec(Model, frozen=True, kw_only=True):
+    attacher: str = ""
+    node_name: str = ""
+    source: VolumeAttachmentSource = VolumeAttachmentSource()
+
+
+class VolumeAttachment(Object, frozen=True, kw_only=True):
+    spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
