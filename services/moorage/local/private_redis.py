@@ -1,4 +1,4 @@
-"""A Redis for one local cluster: the real program if it is installed, else a stand-in."""
+"""A real Redis for one local cluster."""
 
 import fcntl
 import os
@@ -74,30 +74,6 @@ class RedisServer:
     def last_words(self) -> str:
         lines = self._log.read_text(errors="replace").strip().splitlines()
         return lines[-1] if lines else ""
-
-
-class StandIn:
-    """fakeredis on a loopback port. It keeps nothing."""
-
-    def __init__(self) -> None:
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
-
-    def serve(self) -> int:
-        from fakeredis import TcpFakeServer  # Slow to import, and seldom needed.
-
-        server = TcpFakeServer(self._listener.getsockname(), bind_and_activate=False)
-        server.socket = self._listener
-        server.serve_forever()
-        return 0
-
-    def answers(self) -> bool:
-        """Connections wait in the listener's backlog until it serves."""
-        return True
-
-    def last_words(self) -> str:
-        return ""
 
 
 def _lock(data_dir: Path) -> int:

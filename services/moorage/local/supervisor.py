@@ -31,7 +31,8 @@ from moorage.local.children import (
     uninterrupted,
 )
 from moorage.local.plan import LocalClusterError, Plan, report, report_failure
-from moorage.local.private_redis import RedisServer, StandIn
+from moorage.local.private_redis import RedisServer
+from moorage.local.standin import StandIn
 from moorage.runtime.settings import Role, Settings
 
 _NO_REDIS = f"no redis-server or valkey-server {private_redis.OLDEST_VERSION}+ is on PATH"
@@ -123,7 +124,7 @@ class Supervisor:
         if ended := self._children.reap(block=block):
             role, code = ended
             cause = f"the {role} process {describe_exit(code)}"
-            if role == "redis" and self._redis and code > 0:
+            if role == "redis" and isinstance(self._redis, RedisServer) and code > 0:
                 cause = f"{cause}: {self._redis.last_words()}".removesuffix(": ")
             raise LocalClusterError(cause)
 
