@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict
@@ -19,11 +20,12 @@ _CHECK_SECONDS = 0.25
 
 
 class Launcher:
-    """Spawns a supervisor for a plan, and keeps what it reports."""
+    """Spawns a supervisor for a plan, and keeps what it reports. Any thread may listen."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._events, write_end = os.pipe()
+        self._reading = threading.Lock()
         self._unread = b""
         self._folder: str | None = None
         self._failure: str | None = None
@@ -53,19 +55,21 @@ class Launcher:
 
     def listen(self, seconds: float = _CHECK_SECONDS) -> None:
         """Takes in what is reported within the time. Raises LocalClusterError after a failure."""
-        if self._failure is None and not self._read(seconds) and self._process.poll() is not None:
-            self._failure = "the supervisor process was stopped"
-        if self._failure is not None:
-            raise LocalClusterError(self._failure)
+        with self._reading:
+            silent = self._failure is None and not self._read(seconds)
+            if silent and self._process.poll() is not None:
+                self._failure = "the supervisor process was stopped"
+            if self._failure is not None:
+                raise LocalClusterError(self._failure)
 
     def stop(self) -> None:
+        self._failure = self._failure or "the cluster was stopped"
         self._lifeline.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_STOP_SECONDS)
-        try:
+        with self._reading:
             if self._process.returncode != 0:
                 self._tidy_up()
-        finally:
             os.close(self._events)
 
     def _tidy_up(self) -> None:
