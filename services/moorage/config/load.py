@@ -26,6 +26,7 @@ from moorage.config.model import (
     Sampling,
 )
 from moorage.config.plugin_sets import look_up, resolve
+from moorage.objects.errors import quoted
 
 __all__ = ["KIND", "default_config", "load_config"]
 
@@ -121,7 +122,7 @@ def _load_sampling(
 
 def _require_compatible(profile: Profile, earlier: dict[str, Profile], at: str) -> None:
     if profile.name in earlier:
-        raise refusal(f"{at}.schedulerName", f'there is already a profile "{profile.name}"')
+        raise refusal(f"{at}.schedulerName", f"there is already a profile {quoted(profile.name)}")
     first = next(iter(earlier.values()), profile)
     [sorter] = first.plugins[Point.QUEUE_SORT]
     same_sorter = profile.plugins[Point.QUEUE_SORT] == (sorter,)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from moorage.config.document import PluginSet, read, refusal
 from moorage.config.model import Catalog, PluginSpec, Point
-from moorage.objects.errors import InvalidInput, nearest
+from moorage.objects.errors import InvalidInput, nearest, quoted
 
 MULTI_POINT = "multiPoint"
 ALL = "*"
@@ -113,7 +113,7 @@ def resolve(plugins: dict[str, Any], catalog: Catalog, at: str) -> Resolved:
 def _require_known(name: str, catalog: Catalog, at: str) -> None:
     # `name in catalog` would load the plugin.
     if name not in (installed := list(catalog)):
-        raise refusal(at, f'no plugin named "{name}" is installed{nearest(name, installed)}')
+        raise refusal(at, f"no plugin {quoted(name)} is installed{nearest(name, installed)}")
 
 
 def _read_edits(written: Any, catalog: Catalog, at: str) -> _Edits:
