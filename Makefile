@@ -1,0 +1,61 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROGRAMS := redis-server jaeger prometheus grpcurl docker-compose etcd \
+	kubernetes-server=1.34.3 kubernetes-client=1.34.3
+
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+CONDA_INSTALL = micromamba $(if $(wildcard .tools/conda-meta),install,create) \
+	--yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge
+PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test lint protos tools redis
+
+help:
+	@echo "make demo     schedule a generated cluster of 3,000 nodes"
+	@echo "make test     run the tests; ARGS='tests/config -x' goes to pytest"
+	@echo "make lint     check style, types and the rules on imports"
+	@echo "make protos   generate the gRPC code from protos/"
+	@echo "make tools    install Redis and the other real programs into .tools (needs micromamba)"
+
+demo: .venv/.installed redis
+	$(BIN)/python examples/generate_cluster.py build/demo
+	$(BIN)/moorage simulate build/demo/nodes.json build/demo/pods.json
+	@cat examples/next-steps.txt
+
+test: .venv/.installed-dev redis
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: .venv/.installed-dev
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=services --grpc_python_out=services \
+		--mypy_out=services --mypy_grpc_out=services protos/moorage/v1/*.proto
+
+tools:
+	@command -v micromamba >/dev/null || { echo "make tools needs micromamba on PATH." >&2; exit 1; }
+	$(CONDA_INSTALL) $(PROGRAMS)
+
+# Never fails: without a real Redis, Moorage runs on its stand-in.
+redis: .venv/.installed
+	@$(BIN)/python -c "from moorage.local.private_redis import find_program as f; exit(not f())" \
+		|| ! command -v micromamba >/dev/null \
+		|| { echo "Installing Redis into .tools"; $(CONDA_INSTALL) redis-server; } \
+		|| echo "Redis could not be installed; going on without it." >&2
+
+$(BIN)/pip:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
+		'Moorage needs Python 3.11 or later. Name one with: make PYTHON=python3.12 $(MAKECMDGOALS)')"
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
