@@ -2,11 +2,11 @@ from collections import UserDict
 
 import msgspec
 import pytest
-from moorage.objects.errors import InvalidInput, InvalidObject
 
 from moorage.config.describe import Row, describe
 from moorage.config.load import default_config, load_config
 from moorage.config.model import Config
+from moorage.objects.errors import InvalidInput, InvalidObject
 
 PERCENTAGE, MINIMUM, COUNT = (
     "percentageOfNodesToScore",
