@@ -1,0 +1,16 @@
+"""Expands Deployments, Jobs and the like into the pods they would have once all is ready."""
+
+from moorage.controllers.actions import Action, Create, Delete
+from moorage.controllers.reconciler import Controllers
+from moorage.controllers.templates import REVISION_LABEL, pinned_node, remake, template_pod
+
+__all__ = [
+    "REVISION_LABEL",
+    "Action",
+    "Controllers",
+    "Create",
+    "Delete",
+    "pinned_node",
+    "remake",
+    "template_pod",
+]

@@ -1,0 +1,61 @@
+"""Jobs: as many pods as may run at once, until enough have succeeded."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from moorage.controllers.actions import Action, Delete, Ref, create
+from moorage.controllers.names import free_key, leading_number, name_in, numbered_prefix
+from moorage.controllers.replicas import free_ordinals, surplus
+from moorage.controllers.state import Group, State
+from moorage.controllers.templates import job_pod
+from moorage.objects.controllers import Job
+
+_DEFAULT_BACKOFF_LIMIT = 6
+
+
+def plan_job(job: Job, ref: Ref, state: State) -> Iterator[Action]:
+    if job.finished:
+        return
+    group, prefix = state.group(ref), numbered_prefix(job)
+    if group.outdated:
+        yield from [Delete("Pod", key) for key in sorted(group.outdated)]
+        return
+    missing = _wanted(job, group, prefix) - len(group.active)
+    if missing < 0:
+        yield from surplus(group.active, -missing, prefix)
+    elif missing:
+        indexed = job.spec.completion_mode == "Indexed"
+        ordinals = _open_indexes(job, group, prefix) if indexed else free_ordinals(prefix, state)
+        for ordinal in islice(ordinals, missing):
+            name = name_in(free_key(f"{prefix}{ordinal}", state.pods))
+            yield create(job_pod(job, name, ordinal), job, ordinal)
+
+
+def _wanted(job: Job, group: Group, prefix: str) -> int:
+    spec = job.spec
+    failures = sum(member.phase == "Failed" for member in group.members.values())
+    allowed = _DEFAULT_BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit
+    if spec.suspend or failures > allowed:
+        return 0
+    done = [key for key, member in group.members.items() if member.phase == "Succeeded"]
+    made_here = sum(key.startswith(prefix) for key in done)
+    # A dump's status counts its succeeded pods, also those that are gone.
+    succeeded = made_here + max(job.status.succeeded, len(done) - made_here)
+    if spec.completions is None:
+        return min(spec.parallelism, len(group.active)) if succeeded else spec.parallelism
+    return min(spec.parallelism, max(spec.completions - succeeded, 0))
+
+
+def _open_indexes(job: Job, group: Group, prefix: str) -> Iterator[int]:
+    """The indexes that have neither succeeded nor a pod at work."""
+    taken = {
+        leading_number(key.removeprefix(prefix if key.startswith(prefix) else f"{job.key}-"))
+        for key, member in group.members.items()
+        if key in group.active or member.phase == "Succeeded"
+    }
+    spans = [text.split("-") for text in job.status.completed_indexes.split(",") if text]
+    end = job.spec.completions or 0
+    start = 0
+    for first, last in [*sorted((int(span[0]), int(span[-1])) for span in spans), (end, end)]:
+        yield from (index for index in range(start, min(first, end)) if index not in taken)
+        start = max(start, last + 1)

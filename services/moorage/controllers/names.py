@@ -1,0 +1,54 @@
+"""Names that are the same in every run."""
+
+from base64 import b32encode
+from collections.abc import Container
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import count
+
+from moorage.objects.meta import Object
+
+DIGEST_LENGTH = 10
+# Leaves room in a name's 253 characters for two digests and an ordinal.
+_LONGEST_STEM = 220
+
+
+def digest(data: bytes) -> str:
+    return b32encode(blake2b(data, digest_size=10).digest())[:DIGEST_LENGTH].decode().lower()
+
+
+def stem(name: str) -> str:
+    """The start of the names of what `name` owns."""
+    return name[:_LONGEST_STEM].rstrip(".") + "-"
+
+
+@lru_cache(maxsize=1 << 16)
+def slot_of(node: str) -> str:
+    """Stands for a node in the name of a DaemonSet's pod."""
+    return digest(node.encode())
+
+
+def numbered_prefix(owner: Object) -> str:
+    """What precedes the ordinal in the keys of the pods made for a Job or a set of replicas."""
+    meta = owner.metadata
+    prefix = f"{meta.namespace}/{stem(meta.name)}"
+    if owner.kind == "ReplicaSet" and meta.controller:
+        return prefix
+    # Plain NAME-0 is left for a StatefulSet of the same name, which can use no other.
+    return f"{prefix}{digest(f'{owner.kind}/{meta.name}'.encode())[:5]}-"
+
+
+def free_key(wanted: str, taken: Container[str]) -> str:
+    """`wanted`, or else the first of `wanted-1`, `wanted-2`... that is not taken."""
+    candidates = (f"{wanted}-{attempt}" if attempt else wanted for attempt in count())
+    return next(key for key in candidates if key not in taken)
+
+
+def name_in(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def leading_number(text: str) -> int | None:
+    """The number before the first dash, if that is all there is before it."""
+    head = text.partition("-")[0]
+    return int(head) if head.isdecimal() else None

@@ -1,0 +1,292 @@
+"""Follows changes, and works out what the controllers that they concern need."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from moorage.controllers.actions import Action, Create, Delete, Ref
+from moorage.controllers.daemons import plan_daemon_set, slot_of_pod
+from moorage.controllers.jobs import plan_job
+from moorage.controllers.names import name_in, slot_of
+from moorage.controllers.replicas import plan_deployment, plan_replicas
+from moorage.controllers.state import Group, Member, State
+from moorage.controllers.stateful import plan_stateful_set
+from moorage.controllers.templates import REVISION_LABEL, REVISION_PREFIX, pinned_node, revision_of
+from moorage.objects.controllers import Controller
+from moorage.objects.meta import Object
+from moorage.objects.node import Node
+from moorage.objects.pod import FINISHED_PHASES, Pod
+
+_RULES: dict[str, Callable[[Any, Ref, State], Iterator[Action]]] = {
+    "Deployment": plan_deployment,
+    "ReplicaSet": plan_replicas,
+    "ReplicationController": plan_replicas,
+    "StatefulSet": plan_stateful_set,
+    "DaemonSet": plan_daemon_set,
+    "Job": plan_job,
+}
+
+
+@dataclass(slots=True)
+class _Plan:
+    """Actions that `limit` cut short. Resuming them keeps a large controller's cost linear."""
+
+    rest: Iterator[Action]
+    issued: dict[Ref, Action] = field(default_factory=dict)
+
+
+class Controllers:
+    """Give it every change, write what `reconcile` returns, and repeat until that is nothing."""
+
+    def __init__(self) -> None:
+        self._state = State()
+        # Dicts serve as sets that keep their order.
+        self._dirty: dict[Ref, None] = {}
+        self._doomed: dict[Ref, None] = {}
+        self._set_aside: dict[Ref, None] = {}
+        self._plans: dict[Ref, _Plan] = {}
+        self._deployment_above: dict[Ref, Ref] = {}
+
+    def put_object(self, obj: Object) -> None:
+        if isinstance(obj, Controller):
+            self._put_controller(obj)
+        elif isinstance(obj, Node):
+            self._put_node(obj)
+        elif isinstance(obj, Pod):
+            self.put_pod(
+                obj.key,
+                obj.metadata.uid,
+                obj.owner,
+                obj.spec.node_name,
+                obj.status.phase,
+                revision=obj.metadata.labels.get(REVISION_LABEL, ""),
+                pinned=pinned_node(obj.spec),
+                terminating=bool(obj.metadata.deletion_timestamp),
+            )
+        elif obj.kind == "PersistentVolumeClaim":
+            self._state.claims.add(obj.key)
+        elif obj.kind in ("PriorityClass", "RuntimeClass"):
+            self._dirty |= self._set_aside
+            self._set_aside.clear()
+
+    def delete_object(self, kind: str, key: str) -> None:
+        """A deleted controller's pods and ReplicaSets are remembered until they are gone too."""
+        if (kind, key) in self._state.controllers:
+            self._delete_controller((kind, key))
+        elif kind == "Node":
+            if self._state.nodes_by_slot.pop(slot_of(key), None):
+                self._recheck(slot_of(key))
+        elif kind == "Pod":
+            self.delete_pod(key)
+        elif kind == "PersistentVolumeClaim":
+            self._state.claims.discard(key)
+
+    def put_pod(
+        self,
+        key: str,
+        uid: str,
+        owner: str,
+        node: str,
+        phase: str,
+        *,
+        revision: str = "",
+        pinned: str = "",
+        terminating: bool = False,
+    ) -> None:
+        """Notes a pod. `owner` is "Kind/name" of its controller, or "".
+
+        `revision` is its REVISION_LABEL; with it, a rollout survives a reload. `pinned` is
+        `pinned_node` of its spec; without it, a dump's waiting DaemonSet pod is made anew.
+        """
+        pods = self._state.pods
+        before = pods.get(key)
+        kind, _, name = owner.partition("/")
+        if kind not in _RULES:
+            if before:
+                self.delete_pod(key)
+            pods[key] = None
+            return
+        ref = (kind, f"{key.partition('/')[0]}/{name}")
+        phase = phase if phase in FINISHED_PHASES else ""
+        slot = slot_of_pod(key, name, node or pinned) if kind == "DaemonSet" else ""
+        revision = revision if revision.startswith(REVISION_PREFIX) else ""
+        if before and (before.uid, before.owner) == (uid, ref):
+            if (before.phase, before.terminating, before.slot) == (phase, terminating, slot):
+                before.node = node
+                return
+            revision = revision or before.revision
+            self._state.groups[ref].remove(key)
+            self._changed_member(key, before)
+            self._plans.pop(self._top(ref), None)
+        elif before:
+            self.delete_pod(key)
+        member = pods[key] = Member(ref, uid, node, phase, terminating, revision, slot)
+        if ref not in self._state.groups:
+            self._state.groups[ref] = Group()
+            self._relink(ref)
+        self._state.groups[ref].add(key, member)
+        self._changed_member(key, member)
+
+    def delete_pod(self, key: str) -> None:
+        state = self._state
+        member = state.pods.pop(key, None)
+        if key in state.awaited_names:
+            self._mark(state.awaited_names.pop(key))
+        if member is None:
+            return
+        self._doomed.pop(("Pod", key), None)
+        group = state.groups[member.owner]
+        group.remove(key)
+        self._changed_member(key, member)
+        if not group.members:
+            del state.groups[member.owner]
+            self._relink(member.owner)
+
+    def owns(self, namespace: str, owner: str) -> bool:
+        """Whether this "Kind/name", or the Deployment above it, is stored."""
+        kind, _, name = owner.partition("/")
+        ref = (kind, f"{namespace}/{name}")
+        controllers = self._state.controllers
+        return ref in controllers or self._find_deployment(ref) in controllers
+
+    def set_aside(self, controller: Ref) -> None:
+        """Stops asking for a controller's pods, after one was refused, until something changes.
+
+        That is the controller, one of its pods, a PriorityClass or a RuntimeClass.
+        """
+        if controller in self._state.controllers:
+            self._dirty.pop(controller, None)
+            self._plans.pop(controller, None)
+            self._set_aside[controller] = None
+
+    def reconcile(self, limit: int) -> list[Action]:
+        """At most `limit` actions, to write in order. Any that is not fed back comes again."""
+        if self._doomed:
+            return [Delete(*ref) for ref in islice(self._doomed, limit)]
+        actions: dict[Ref, Action] = {}
+        settled = []
+        for ref in self._dirty:
+            if len(actions) >= limit:
+                break
+            planned = self._next_actions(ref, limit - len(actions))
+            if not planned:
+                settled.append(ref)
+            if not planned.keys().isdisjoint(actions):
+                # Two controllers chose one name. The later one chooses again next time.
+                self._plans.pop(ref, None)
+                break
+            actions |= planned
+        for ref in settled:
+            del self._dirty[ref]
+        return list(actions.values())
+
+    def _next_actions(self, ref: Ref, limit: int) -> dict[Ref, Action]:
+        plan = self._plans.pop(ref, None)
+        resumable = plan and all(map(self._is_done, plan.issued.values()))
+        actions = list(islice(plan.rest, limit)) if plan and resumable else []
+        if plan is None or not actions:
+            controller = self._state.controllers.get(ref)
+            if not controller or controller.metadata.deletion_timestamp or self._top(ref) != ref:
+                return {}
+            plan = _Plan(_RULES[ref[0]](controller, ref, self._state))
+            actions = list(islice(plan.rest, limit))
+        plan.issued = {(action.kind, action.key): action for action in actions}
+        if len(actions) == limit:
+            self._plans[ref] = plan
+        return plan.issued
+
+    def _is_done(self, action: Action) -> bool:
+        state = self._state
+        if action.kind == "Pod":
+            exists = action.key in state.pods
+        elif action.kind == "PersistentVolumeClaim":
+            exists = action.key in state.claims
+        else:
+            exists = (action.kind, action.key) in state.controllers
+        return exists == isinstance(action, Create)
+
+    def _mark(self, ref: Ref, cause: Ref | None = None) -> None:
+        """Makes the controller in charge dirty. Its plan stands only if that foresaw `cause`."""
+        ref = self._top(ref)
+        if ref in self._state.controllers:
+            self._dirty[ref] = None
+            plan = self._plans.get(ref)
+            if plan and cause not in plan.issued:
+                del self._plans[ref]
+
+    def _changed_member(self, key: str, member: Member) -> None:
+        if member.owner in self._state.unchecked:
+            self._state.unchecked[member.owner].add(member.slot)
+        self._mark(member.owner, ("Pod", key))
+
+    def _put_node(self, node: Node) -> None:
+        slot = slot_of(node.key)
+        before = self._state.nodes_by_slot.get(slot)
+        self._state.nodes_by_slot[slot] = node
+        if not before or (before.metadata.labels, before.spec) != (node.metadata.labels, node.spec):
+            self._recheck(slot)
+
+    def _recheck(self, slot: str) -> None:
+        for ref, slots in self._state.unchecked.items():
+            slots.add(slot)
+            self._mark(ref)
+
+    def _put_controller(self, controller: Controller) -> None:
+        state, ref = self._state, (controller.kind, controller.key)
+        before = state.controllers.get(ref)
+        if before and before.metadata.uid != controller.metadata.uid:
+            self._doomed.pop(ref, None)
+        self._mark(ref)
+        state.controllers[ref] = controller
+        state.revisions[ref] = revision_of(controller)
+        if controller.kind == "DaemonSet":
+            state.unchecked[ref] = {*state.nodes_by_slot, *state.group(ref).by_slot}
+        for affected in (ref, *state.replica_sets.get(ref, ())):
+            self._relink(affected)
+        self._mark(ref)
+
+    def _delete_controller(self, ref: Ref) -> None:
+        state = self._state
+        self._mark(ref)
+        for owner in (ref, *sorted(state.replica_sets.get(ref, ()))):
+            if owner != ref and owner in state.controllers:
+                self._doomed[owner] = None
+            self._doomed |= {("Pod", key): None for key in sorted(state.group(owner).members)}
+        del state.controllers[ref], state.revisions[ref]
+        for index in (state.unchecked, self._dirty, self._doomed, self._set_aside, self._plans):
+            index.pop(ref, None)
+        self._relink(ref)
+
+    def _top(self, ref: Ref) -> Ref:
+        """The controller that decides about this one's pods."""
+        above = self._deployment_above.get(ref)
+        return above if above and above in self._state.controllers else ref
+
+    def _find_deployment(self, ref: Ref) -> Ref | None:
+        kind, key = ref
+        if kind != "ReplicaSet":
+            return None
+        stored = self._state.controllers.get(ref)
+        if stored is None:
+            # A Deployment names its ReplicaSets after itself and a hash.
+            return ("Deployment", key.rpartition("-")[0]) if "-" in name_in(key) else None
+        owner = stored.metadata.controller
+        if owner is None or owner.kind != "Deployment":
+            return None
+        return "Deployment", f"{stored.metadata.namespace}/{owner.name}"
+
+    def _relink(self, ref: Ref) -> None:
+        """Brings up to date which Deployment is above an owner, and its pods' present template."""
+        state = self._state
+        if before := self._deployment_above.pop(ref, None):
+            state.replica_sets[before].discard(ref)
+            if not state.replica_sets[before]:
+                del state.replica_sets[before]
+        known = ref in state.controllers or ref in state.groups
+        if known and (above := self._find_deployment(ref)):
+            self._deployment_above[ref] = above
+            state.replica_sets.setdefault(above, set()).add(ref)
+        revision = state.revisions.get(ref) or state.revisions.get(self._top(ref))
+        if revision and ref in state.groups:
+            state.groups[ref].set_revision(revision)

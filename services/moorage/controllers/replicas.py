@@ -1,0 +1,97 @@
+"""Deployments, ReplicaSets and ReplicationControllers: a number of interchangeable pods."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from moorage.controllers.actions import Action, Delete, Ref, create
+from moorage.controllers.names import name_in, numbered_prefix
+from moorage.controllers.state import Group, Member, State
+from moorage.controllers.templates import plain_pod, replica_set_of
+from moorage.objects.controllers import Controller, Deployment, ReplicaSet, ReplicationController
+
+
+def plan_replicas(
+    owner: ReplicaSet | ReplicationController, ref: Ref, state: State
+) -> Iterator[Action]:
+    return _scale(owner, owner, [state.group(ref)], owner.spec.replicas, state)
+
+
+def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[Action]:
+    below = sorted(state.replica_sets.get(ref, ()))
+    stored = {r: owner for r in below if isinstance(owner := state.controllers.get(r), ReplicaSet)}
+    # Pods whose ReplicaSet was left out of a dump count as the Deployment's own.
+    groups = [state.group(r) for r in below if r not in stored]
+    replicas, paused = deployment.spec.replicas, deployment.spec.paused
+
+    matching = [r for r in stored if paused or state.revisions[r] == state.revisions[ref]]
+    # Templates that differ only in what is not kept, such as env, look alike. Prefer a real
+    # cluster's ReplicaSet to one that was made while its dump was still arriving.
+    chosen = max(
+        matching,
+        key=lambda r: (
+            bool(stored[r].spec.replicas),
+            bool(stored[r].metadata.resource_version),
+            stored[r].metadata.creation_timestamp,
+        ),
+        default=None,
+    )
+    for old in stored:
+        if old != chosen and not paused and (stored[old].spec.replicas or state.group(old).active):
+            # Its pods go with it, and the rest is planned once they have.
+            yield Delete(*old)
+            return
+    if paused:
+        groups += [state.group(r) for r in stored if r != chosen]
+
+    if chosen:
+        current = stored[chosen]
+        groups.append(state.group(chosen))
+        if current.spec.replicas != replicas and not paused:
+            yield create(
+                replace(current, spec=replace(current.spec, replicas=replicas)), deployment
+            )
+    elif paused:
+        return
+    else:
+        current = replica_set_of(deployment)
+        if _count_current(groups) < replicas:
+            if ("ReplicaSet", current.key) in state.controllers:
+                # The name is taken by a ReplicaSet that was edited by hand.
+                yield Delete("ReplicaSet", current.key)
+                return
+            yield create(current, deployment)
+    yield from _scale(current, deployment, groups, replicas, state)
+
+
+def surplus(pods: dict[str, Member], number: int, own_prefix: str) -> list[Delete]:
+    """The pods to remove: unbound ones first, then those made here, the latest first."""
+
+    def expendability(key: str) -> tuple[bool, bool, int, str]:
+        return not pods[key].node, key.startswith(own_prefix), len(key), key
+
+    return [Delete("Pod", key) for key in sorted(pods, key=expendability, reverse=True)[:number]]
+
+
+def free_ordinals(prefix: str, state: State) -> Iterator[int]:
+    return (ordinal for ordinal in count() if f"{prefix}{ordinal}" not in state.pods)
+
+
+def _count_current(groups: list[Group]) -> int:
+    return sum(len(group.active) - len(group.outdated) for group in groups)
+
+
+def _scale(
+    owner: Controller, top: Controller, groups: list[Group], replicas: int, state: State
+) -> Iterator[Action]:
+    if outdated := sorted(key for group in groups for key in group.outdated):
+        yield from (Delete("Pod", key) for key in outdated)
+        return
+    missing = replicas - _count_current(groups)
+    prefix = numbered_prefix(owner)
+    if missing < 0:
+        pods = {key: member for group in groups for key, member in group.active.items()}
+        yield from surplus(pods, -missing, prefix)
+    for ordinal in islice(free_ordinals(prefix, state), max(missing, 0)):
+        yield create(plain_pod(owner, f"{name_in(prefix)}{ordinal}"), top, ordinal)

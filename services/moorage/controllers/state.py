@@ -1,0 +1,86 @@
+"""What the rules of each kind of controller can see."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from moorage.controllers.actions import Ref
+from moorage.objects.controllers import Controller
+from moorage.objects.node import Node
+from moorage.objects.pod import FINISHED_PHASES
+
+
+class Member(Struct, gc=False):
+    """A pod that has a controller."""
+
+    owner: Ref
+    uid: str
+    node: str
+    phase: str
+    terminating: bool
+    # The template that it was made from; "" is taken to be the present one.
+    revision: str
+    # For a DaemonSet's pod, the slot of its node, or "" if that is unknown.
+    slot: str
+
+
+@dataclass(slots=True)
+class Group:
+    """The pods, by key, that name one owner. The owner need not be stored."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+    # Those that are neither finished nor terminating.
+    active: dict[str, Member] = field(default_factory=dict)
+    # The active ones that were made from another template.
+    outdated: dict[str, Member] = field(default_factory=dict)
+    by_slot: dict[str, dict[str, Member]] = field(default_factory=dict)
+    revision: str = ""
+
+    def add(self, key: str, member: Member) -> None:
+        self.members[key] = member
+        if member.owner[0] == "DaemonSet":
+            self.by_slot.setdefault(member.slot, {})[key] = member
+        if member.phase not in FINISHED_PHASES and not member.terminating:
+            self.active[key] = member
+            if self._is_outdated(member):
+                self.outdated[key] = member
+
+    def remove(self, key: str) -> None:
+        member = self.members.pop(key)
+        self.active.pop(key, None)
+        self.outdated.pop(key, None)
+        if member.owner[0] == "DaemonSet":
+            del self.by_slot[member.slot][key]
+            if not self.by_slot[member.slot]:
+                del self.by_slot[member.slot]
+
+    def set_revision(self, revision: str) -> None:
+        if revision == self.revision:
+            return
+        for member in self.members.values():
+            member.revision = member.revision or self.revision
+        self.revision = revision
+        self.outdated = {key: m for key, m in self.active.items() if self._is_outdated(m)}
+
+    def _is_outdated(self, member: Member) -> bool:
+        return bool(self.revision and member.revision) and member.revision != self.revision
+
+
+@dataclass(slots=True)
+class State:
+    controllers: dict[Ref, Controller] = field(default_factory=dict)
+    revisions: dict[Ref, str] = field(default_factory=dict)
+    groups: dict[Ref, Group] = field(default_factory=dict)
+    # Every pod by key, with None for one that has no controller.
+    pods: dict[str, Member | None] = field(default_factory=dict)
+    claims: set[str] = field(default_factory=set)
+    nodes_by_slot: dict[str, Node] = field(default_factory=dict)
+    # For each Deployment, its ReplicaSets: those stored, and those that only pods name.
+    replica_sets: dict[Ref, set[Ref]] = field(default_factory=dict)
+    # For each stored DaemonSet, the slots that are not known to be right.
+    unchecked: dict[Ref, set[str]] = field(default_factory=dict)
+    # Pods of others that hold a name which a StatefulSet is waiting for.
+    awaited_names: dict[str, Ref] = field(default_factory=dict)
+
+    def group(self, owner: Ref) -> Group:
+        return self.groups.get(owner) or Group()

@@ -1,0 +1,31 @@
+"""StatefulSets: one pod, with its claims, for each ordinal."""
+
+from collections.abc import Iterator
+
+from moorage.controllers.actions import Action, Delete, Ref, create
+from moorage.controllers.state import State
+from moorage.controllers.templates import ordinals_of, stateful_claims, stateful_pod
+from moorage.objects.controllers import StatefulSet
+
+
+def plan_stateful_set(owner: StatefulSet, ref: Ref, state: State) -> Iterator[Action]:
+    group = state.group(ref)
+    wanted = {f"{owner.key}-{ordinal}": ordinal for ordinal in ordinals_of(owner)}
+    unwanted = [
+        key
+        for key, member in group.members.items()
+        if not member.terminating
+        and (key not in wanted or key in group.outdated or key not in group.active)
+    ]
+    if unwanted:
+        unwanted.sort(key=lambda key: (len(key), key), reverse=True)
+        yield from (Delete("Pod", key) for key in unwanted)
+        return
+    for key, ordinal in wanted.items():
+        if key not in state.pods:
+            for claim in stateful_claims(owner, ordinal):
+                if claim.key not in state.claims:
+                    yield create(claim, owner, ordinal)
+            yield create(stateful_pod(owner, ordinal, state.revisions[ref]), owner, ordinal)
+        elif key not in group.members:
+            state.awaited_names[key] = ref
