@@ -1,0 +1,90 @@
+"""Hot loops, compiled by Numba and cached on disk.
+
+Importing Numba takes most of a second, so a kernel is only declared when its module is imported.
+A service that schedules calls `load_kernels` before it joins; the others never pay for it.
+"""
+
+import fcntl
+import hashlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+_TYPES = {"Mask": "boolean[::1]", "Ints": "int64[::1]", "Ids": "int32[::1]"}
+_declared: list["_Kernel"] = []
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], parameters: str) -> None:
+        self.function = function
+        self.parameters = parameters
+        self.compiled: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.compiled is None:
+            load_kernels()
+            assert self.compiled is not None
+        return self.compiled(*arguments)
+
+    def signatures(self) -> list[str]:
+        parameters = self.parameters
+        for name, spelling in _TYPES.items():
+            parameters = parameters.replace(name, spelling)
+        variants = {parameters.replace("Rows", rows) for rows in ("none", _TYPES["Ints"])}
+        return [f"({variant},)" for variant in sorted(variants)]
+
+
+def kernel(parameters: str = "") -> Callable[[Function], Function]:
+    """Declares a kernel with the given parameter types, or without any, a helper for kernels.
+
+    `Rows` is an array of rows, or None for all of them. Numba compiles each case on its own, and
+    vectorises the second. A helper must stand in the same module, above the kernels that use it.
+    """
+
+    def declare(function: Function) -> Function:
+        _declared.append(_Kernel(function, parameters))
+        return cast(Function, _declared[-1])
+
+    return declare
+
+
+def load_kernels() -> None:
+    """Compiles the kernels declared so far, or reads them from the cache."""
+    pending = [declared for declared in _declared if declared.compiled is None]
+    if not pending:
+        return
+    import numba
+
+    # Numba's cache takes no lock of its own.
+    folder = _cache_folder(pending, numba.__version__)
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not any(folder.glob("*/*.nbi")):
+            log.warning("compiling kernels into %s; this happens once", folder)
+        numba.config.CACHE_DIR = str(folder)
+        for declared in pending:
+            if declared.parameters:
+                jit = numba.njit(declared.signatures(), cache=True, nogil=True, error_model="numpy")
+            else:
+                jit = numba.njit(inline="always", error_model="numpy")
+            function = declared.function
+            declared.compiled = function.__globals__[function.__name__] = jit(function)
+
+
+def _cache_folder(kernels: list[_Kernel], numba_version: str) -> Path:
+    sources = sorted({declared.function.__code__.co_filename for declared in kernels})
+    digest = hashlib.sha256(f"{numba_version} {sys.version} {_TYPES}".encode())
+    for source in sources:
+        digest.update(Path(source).read_bytes())
+    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    root = Path(os.environ.get("MOORAGE_CACHE_DIR") or Path(caches, "moorage"))
+    folder = root / f"kernels-{digest.hexdigest()[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,78 @@
+"""The nodes that one plugin call judges: a shard, a shortlist, or all of them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from moorage.cluster.arrays import Column, Ids, Ints, Mask
+from moorage.cluster.residents import Resident
+from moorage.cluster.state import Cluster
+from moorage.cluster.tally import DomainCounts, Tally
+from moorage.objects.node import Node
+
+
+class NodeSet:
+    """Arrays that a plugin gets from here, and those it returns, have a value for each position.
+
+    Whatever depends on the pods on a node must be read through this class, because preemption
+    asks the same plugins about nodes from which pods are only supposed to be gone.
+    """
+
+    __slots__ = ("cluster", "rows", "size", "unlisted")
+
+    def __init__(self, cluster: Cluster, rows: Ints | None = None) -> None:
+        self.cluster = cluster
+        self.rows = rows
+        """The row at each position. None means every row, even those whose node was deleted."""
+        self.size = len(cluster.nodes.objects) if rows is None else len(rows)
+        self.unlisted: tuple[Ints, Ids] | None = None
+        """In a shortlist: some positions, and how many more nodes each one stands for."""
+
+    def take(self, column: Column) -> Column:
+        """The values of a column that is indexed by row. Do not change them in place."""
+        values: Column = column[: self.size] if self.rows is None else column.take(self.rows)  # type: ignore[assignment]
+        return values
+
+    def present(self) -> Mask:
+        """A new mask of the positions that have a node."""
+        if self.rows is None:
+            return self.cluster.nodes.present[: self.size].copy()
+        return self.cluster.nodes.present.take(self.rows)
+
+    def row(self, position: int) -> int:
+        return position if self.rows is None else int(self.rows[position])
+
+    def rows_at(self, positions: Ints) -> Ints:
+        return positions if self.rows is None else self.rows.take(positions)
+
+    def node(self, position: int) -> Node | None:
+        return self.cluster.nodes.objects[self.row(position)]
+
+    def population(self, chosen: Mask) -> int:
+        """How many of the cluster's nodes the chosen positions stand for."""
+        listed = int(np.count_nonzero(chosen))
+        if self.unlisted is None:
+            return listed
+        positions, rests = self.unlisted
+        return listed + int(rests.dot(chosen.take(positions)))
+
+    def resources(self) -> tuple[Ints, Ints, Ints | None]:
+        """For a kernel: allocatable and requested by line, and the rows to read them at."""
+        table = self.cluster.resources
+        return table.allocatable, table.requested, self.rows
+
+    def count(self, tally: Tally) -> Ids:
+        """The tally's pods on each node."""
+        return self.take(tally.by_node)
+
+    def domain_count(self, counts: DomainCounts) -> Ints:
+        """The tally's pods in each node's domain, and 0 for a node without the label."""
+        return counts.sums.take(self.take(counts.label.ids))
+
+    def cluster_count(self, counts: DomainCounts) -> Ints | int:
+        """The tally's pods in all domains together."""
+        return int(counts.sums.sum())
+
+    def absent(self) -> Iterator[tuple[int, Resident]]:
+        """The pods that are supposed to be gone, each with its node's position."""
+        return iter(())

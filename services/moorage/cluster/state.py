@@ -1,0 +1,166 @@
+"""A cluster as plugins see it: all of it in the coordinator, and one shard in a worker."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeVar
+
+from moorage.cluster.census import Census
+from moorage.cluster.changes import OBJECT_EVENTS, Change, Event, node_events, pod_events
+from moorage.cluster.nodes import NodeTable
+from moorage.cluster.residents import NO_ROW, Resident, ResidentTable
+from moorage.cluster.resources import ResourceTable
+from moorage.objects.meta import Object
+from moorage.objects.node import Node
+from moorage.objects.policy import Namespace
+from moorage.objects.shape import PodInfo
+
+Kind = TypeVar("Kind", bound=Object)
+Built = TypeVar("Built", bound="Index")
+
+
+class Index(Protocol):
+    """What a plugin derives from a cluster and keeps up to date. See `Cluster.index`."""
+
+    follows: frozenset[Event]
+
+    def __init__(self, cluster: "Cluster") -> None: ...
+
+    def update(self, change: Change) -> None:
+        """Called just after the cluster has changed."""
+
+
+class Cluster:
+    def __init__(self, seed: int = 0) -> None:
+        self.nodes = NodeTable(seed)
+        self.resources = ResourceTable(self.nodes.capacity)
+        self.residents = ResidentTable(self.resources)
+        self.census = Census(self.nodes)
+        self.pods: dict[str, Resident] = {}
+        self.changes: list[Change] | None = None
+        """Set it to a list to have every change appended."""
+        self._pods_by_node: dict[str, dict[str, Resident]] = {}
+        self._objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._indexes: dict[type[Index], Any] = {}
+        self._followers: dict[Event, list[Index]] = {}
+
+    def objects(self, kind: type[Kind]) -> Mapping[str, Kind]:
+        """The objects of a kind other than Node and Pod, by key. The view stays up to date."""
+        return self._objects[kind.__name__]
+
+    def find(self, kind: str, key: str) -> Object | None:
+        return self._objects[kind].get(key)
+
+    def pods_on(self, node: str) -> Mapping[str, Resident]:
+        return self._pods_by_node.get(node, {})
+
+    def index(self, kind: type[Built]) -> Built:
+        """The one index of this type, which is built on first use and then told of changes."""
+        if kind not in self._indexes:
+            index = self._indexes[kind] = kind(self)
+            for event in index.follows:
+                self._followers.setdefault(event, []).append(index)
+        built: Built = self._indexes[kind]
+        return built
+
+    def put_object(self, obj: Object) -> None:
+        if isinstance(obj, Node):
+            self._put_node(obj)
+        else:
+            self._set_object(obj.kind, obj.key, obj)
+
+    def delete_object(self, kind: str, key: str) -> None:
+        if kind != "Node":
+            self._set_object(kind, key, None)
+        elif key in self.nodes.rows:
+            self._delete_node(key)
+
+    def put_pod(self, pod: PodInfo, node: str, order: int) -> None:
+        """Puts a pod on a node, in place of any pod of the same name."""
+        old = self.pods.get(pod.key)
+        if old is not None and (old.node != node or old.pod.uid != pod.uid):
+            self.remove_pod(pod.key)
+            old = None
+        resident = Resident(pod, node, order, self.census.hold(pod.shape))
+        if old is not None:
+            self._forget(old)
+        self.pods[pod.key] = self._pods_by_node.setdefault(node, {})[pod.key] = resident
+        row = self.nodes.rows.get(node)
+        if row is None:
+            return
+        self._move_in(resident, row)
+        if old is None:
+            self._announce(Event.POD_ADDED, node, None, pod.shape)
+        else:
+            for event in pod_events(old.pod.shape, pod.shape):
+                self._announce(event, node, old.pod.shape, pod.shape)
+
+    def remove_pod(self, key: str) -> Resident | None:
+        resident = self.pods.get(key)
+        if resident is not None:
+            self._forget(resident)
+            if resident.node in self.nodes.rows:
+                self._announce(Event.POD_DELETED, resident.node, resident.pod.shape, None)
+        return resident
+
+    def sweep(self) -> None:
+        """Drops derived data that has gone unused. Call it between batches."""
+        self.nodes.sweep()
+        self.census.sweep()
+
+    def _put_node(self, node: Node) -> None:
+        name = node.metadata.name
+        old = self.nodes.node(self.nodes.rows[name]) if name in self.nodes.rows else None
+        row = self.nodes.put(node)
+        self.census.note_node_change()
+        if self.resources.allocatable.shape[1] < self.nodes.capacity:
+            self.resources.grow(self.nodes.capacity)
+        self.resources.set_allocatable(row, node)
+        if old is None:
+            for resident in self.pods_on(name).values():
+                self._move_in(resident, row)
+        for event in node_events(old, node):
+            self._announce(event, name, old, node)
+
+    def _delete_node(self, name: str) -> None:
+        row = self.nodes.rows[name]
+        old = self.nodes.node(row)
+        for resident in self.pods_on(name).values():
+            self._move_out(resident)
+        self.resources.set_allocatable(row, None)
+        self.nodes.delete(name)
+        self.census.note_node_change()
+        self._announce(Event.NODE_DELETED, name, old, None)
+
+    def _set_object(self, kind: str, key: str, new: Object | None) -> None:
+        old = self._objects[kind].pop(key, None)
+        if new is not None:
+            self._objects[kind][key] = new
+        if kind == Namespace.__name__:
+            self.census.set_namespace_labels(key, new.metadata.labels if new else None)
+        if old != new and kind in OBJECT_EVENTS:
+            self._announce(OBJECT_EVENTS[kind], "", old, new)
+
+    def _move_in(self, resident: Resident, row: int) -> None:
+        self.residents.add(resident, row)
+        self.census.add(resident.group, row, 1)
+
+    def _move_out(self, resident: Resident) -> None:
+        self.census.add(resident.group, resident.row, -1)
+        self.residents.remove(resident)
+
+    def _forget(self, resident: Resident) -> None:
+        if resident.row != NO_ROW:
+            self._move_out(resident)
+        self.census.release(resident.group)
+        neighbours = self._pods_by_node[resident.node]
+        del self.pods[resident.pod.key], neighbours[resident.pod.key]
+        if not neighbours:
+            del self._pods_by_node[resident.node]
+
+    def _announce(self, event: Event, node: str, old: object, new: object) -> None:
+        if self.changes is not None or event in self._followers:
+            change = Change(event, node, old, new)
+            for index in self._followers.get(event, ()):
+                index.update(change)
+            if self.changes is not None:
+                self.changes.append(change)

@@ -1,0 +1,66 @@
+"""Counts of some kind of pod by node and by topology domain, kept true as pods come and go."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.interned import MISSING, Interned
+from moorage.cluster.nodes import NodeTable
+
+_MAX_DOMAIN_COUNTS = 16
+
+
+class DomainCounts:
+    """A tally summed over the eligible nodes that share a value of one label."""
+
+    def __init__(self, tally: "Tally", label: Interned[str], eligible: Mask | None) -> None:
+        self.tally = tally
+        self.label = label
+        self.counted: Ids = label.ids if eligible is None else label.ids * eligible
+        """The domain to which each node's pods add, or MISSING."""
+        sums = np.bincount(self.counted, tally.by_node, label.id_limit)
+        self.sums: Ints = sums.astype(np.int64)
+        self.sums[MISSING] = 0
+        self._domains: Ints | None = None
+
+    @property
+    def domains(self) -> Ints:
+        """The domains that have an eligible node."""
+        if self._domains is None:
+            self._domains = np.flatnonzero(np.bincount(self.counted)[1:]) + 1
+        return self._domains
+
+
+class Tally:
+    def __init__(self, nodes: NodeTable) -> None:
+        self.by_node: Ids = np.zeros(nodes.capacity, np.int32)
+        self.total = 0
+        self.group_ids: set[int] = set()
+        self.last_used = 0
+        self._nodes = nodes
+        self._by_domain: dict[Hashable, DomainCounts] = {}
+
+    def by_domain(
+        self, key: str, rule: Hashable = None, eligible: Callable[[], Mask] | None = None
+    ) -> DomainCounts:
+        """Valid until a node changes. `rule` must identify the nodes that `eligible` picks."""
+        counts = self._by_domain.get((key, rule))
+        if counts is None:
+            mask = None if eligible is None else eligible()
+            counts = self._by_domain[key, rule] = DomainCounts(self, self._nodes.label(key), mask)
+        return counts
+
+    def add(self, row: int, pods: int) -> None:
+        self.by_node[row] += pods
+        self.total += pods
+        for counts in self._by_domain.values():
+            if domain := counts.counted[row]:
+                counts.sums[domain] += pods
+
+    def forget_domains(self) -> None:
+        self._by_domain.clear()
+
+    def sweep(self) -> None:
+        if len(self._by_domain) > _MAX_DOMAIN_COUNTS:
+            self.forget_domains()

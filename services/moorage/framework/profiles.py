@@ -1,0 +1,108 @@
+"""A configuration's profiles, with their plugins made for one cluster."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage.cluster.state import Cluster
+from moorage.config.model import Config, Point, Profile
+from moorage.framework.plugin import Plugin
+from moorage.framework.stopwatch import Stopwatch
+
+FindPlugin = Callable[[str], type[Plugin]]
+
+
+class PluginError(Exception):
+    """A plugin failed or is missing. That fails the pod at hand, and nothing else."""
+
+    @classmethod
+    def of(cls, plugin: str, point: Point, error: BaseException) -> "PluginError":
+        return cls(f'running {point} plugin "{plugin}": {type(error).__name__}: {error}')
+
+
+class Stage(NamedTuple):
+    """One plugin at one extension point."""
+
+    name: str
+    plugin: Plugin
+    call: Callable[..., Any]
+    point: Point
+    slot: int
+    weight: int = 0
+
+    def failed(self, error: Exception) -> PluginError:
+        return PluginError.of(self.name, self.point, error)
+
+
+class Pipeline:
+    """One profile's stages, each list in the order in which it runs."""
+
+    def __init__(self, profile: Profile, plugins: dict[str, Plugin], stopwatch: Stopwatch) -> None:
+        def stages(point: Point, method: str, names: tuple[str, ...] = ()) -> list[Stage]:
+            return [
+                Stage(
+                    name,
+                    plugins[name],
+                    getattr(plugins[name], method),
+                    point,
+                    stopwatch.slot(point, name),
+                    profile.weights.get(name, 0),
+                )
+                for name in dict.fromkeys(names or profile.plugins[point])
+                if plugins[name].overrides(method)
+            ]
+
+        at = profile.plugins
+        self.profile = profile
+        self.plugins = plugins
+        self.pre_enqueues = stages(Point.PRE_ENQUEUE, "pre_enqueue")
+        # A filter or a scorer cannot do without its state, even if a profile lists it alone.
+        self.pre_filters = stages(
+            Point.PRE_FILTER, "pre_filter", at[Point.PRE_FILTER] + at[Point.FILTER]
+        )
+        self.narrowers = stages(Point.PRE_FILTER, "narrow")
+        self.filters = stages(Point.FILTER, "filter")
+        self.post_filters = stages(Point.POST_FILTER, "post_filter")
+        self.scorers = stages(Point.SCORE, "score")
+        self.pre_scorers = (
+            stages(Point.PRE_SCORE, "pre_score", at[Point.SCORE]) if self.scorers else []
+        )
+        self.reservers = stages(Point.RESERVE, "reserve")
+        self.unreservers = stages(Point.RESERVE, "unreserve")
+        self.waiters = stages(Point.PERMIT, "permit") + stages(Point.PRE_BIND, "pre_bind")
+        self.post_binders = stages(Point.POST_BIND, "post_bind")
+
+
+class Profiles:
+    def __init__(self, config: Config, cluster: Cluster, find_plugin: FindPlugin) -> None:
+        self.config = config
+        self.cluster = cluster
+        self.stopwatch = Stopwatch()
+        self._pipelines: dict[str, Pipeline] = {}
+        self.broken: dict[str, str] = {}
+        """Why each profile that cannot run here cannot."""
+        for name, profile in config.profiles.items():
+            try:
+                plugins = _instantiate(profile, cluster, find_plugin)
+            except PluginError as error:
+                self.broken[name] = str(error)
+            else:
+                self._pipelines[name] = Pipeline(profile, plugins, self.stopwatch)
+
+    def pipeline(self, name: str) -> Pipeline | None:
+        """None if no profile has that name. Raises PluginError for one that cannot run here."""
+        if name in self.broken:
+            raise PluginError(self.broken[name])
+        return self._pipelines.get(name)
+
+
+def _instantiate(profile: Profile, cluster: Cluster, find_plugin: FindPlugin) -> dict[str, Plugin]:
+    plugins = {}
+    for name in dict.fromkeys(name for names in profile.plugins.values() for name in names):
+        try:
+            kind = find_plugin(name)
+            plugins[name] = kind(msgspec.convert(profile.args.get(name, {}), kind.Args), cluster)
+        except Exception as error:
+            raise PluginError(f'loading plugin "{name}": {error}') from error
+    return plugins

@@ -1,0 +1,127 @@
+"""Adds up scores and picks nodes. Ties go to the node with fewer pods, then to the lower lot."""
+
+import numpy as np
+
+from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.kernel import kernel
+from moorage.cluster.node_set import NodeSet
+from moorage.cluster.resources import PODS
+from moorage.framework.plugin import MAX_SCORE, ClassKeys
+
+
+def best_position(nodes: NodeSet, feasible: Mask, totals: Ints) -> int:
+    cluster = nodes.cluster
+    return _best(totals, feasible, nodes.rows, cluster.resources.requested, cluster.nodes.lots)
+
+
+def number_classes(keys: ClassKeys, feasible: Mask) -> tuple[Ids, int]:
+    """Each feasible node's class and -1 for the others, and how many classes there are."""
+    classes, count = _one_class(feasible), 1
+    for key in keys:
+        count = _split(classes, np.ascontiguousarray(key, np.int64))
+    return classes, count
+
+
+def list_best(nodes: NodeSet, totals: Ints, classes: Ids, count: int, listed: Mask) -> Ints:
+    """Marks each class's best unlisted row as listed. Returns those, and what remains of each."""
+    cluster = nodes.cluster
+    requested, lots = cluster.resources.requested, cluster.nodes.lots
+    return _list_best(totals, classes, count, nodes.rows, listed, requested, lots)
+
+
+@kernel("Ints, Ints, int64")
+def add_weighted(totals: Ints, scores: Ints, weight: int) -> None:
+    for i in range(len(totals)):
+        totals[i] += scores[i] * weight
+
+
+@kernel("Ids, Mask, boolean")
+def share_of_highest(raw: Ids, feasible: Mask, reverse: bool) -> Ints:
+    """Scales scores so that the highest feasible one is 100, or if reversed, 0."""
+    highest = 0
+    for i in range(len(raw)):
+        highest = max(highest, raw[i] * feasible[i])
+    scores = np.empty(len(raw), np.int64)
+    for i in range(len(raw)):
+        share = int(MAX_SCORE * raw[i] / max(highest, 1))
+        scores[i] = MAX_SCORE - share if reverse else share
+    return scores
+
+
+@kernel()
+def _wins_tie(row: int, other: int, requested: Ints, lots: Ints) -> bool:
+    pods, others = requested[PODS, row], requested[PODS, other]
+    return bool(pods < others or (pods == others and lots[row] < lots[other]))
+
+
+@kernel("Ints, Mask, Rows, int64[:, ::1], Ints")
+def _best(totals: Ints, feasible: Mask, rows: Ints | None, requested: Ints, lots: Ints) -> int:
+    highest = -1
+    for i in range(len(totals)):
+        highest = max(highest, totals[i] if feasible[i] else -1)
+    best = best_row = -1
+    for i in range(len(totals)):
+        if totals[i] == highest and feasible[i]:
+            row = i if rows is None else rows[i]
+            if best < 0 or _wins_tie(row, best_row, requested, lots):
+                best, best_row = i, row
+    return best
+
+
+@kernel("Mask")
+def _one_class(feasible: Mask) -> Ids:
+    classes = np.empty(len(feasible), np.int32)
+    for i in range(len(feasible)):
+        classes[i] = 0 if feasible[i] else -1
+    return classes
+
+
+@kernel("Ids, Ints")
+def _split(classes: Ids, key: Ints) -> int:
+    """Renumbers the classes by their distinct pairs with a key, through an open hash table."""
+    mask = 15
+    while mask < 2 * len(classes):
+        mask = 2 * mask + 1
+    table = np.zeros(mask + 1, np.int32)
+    old_classes, keys = np.empty(len(classes) + 1, np.int32), np.empty(len(classes) + 1, np.int64)
+    count = 0
+    for i in range(len(classes)):
+        if classes[i] >= 0:
+            at = (((key[i] * 1_000_003 + classes[i]) * 0x2545F4914F6CDD1D) >> 32) & mask
+            while table[at] and (keys[table[at]] != key[i] or old_classes[table[at]] != classes[i]):
+                at = (at + 1) & mask
+            if not table[at]:
+                count += 1
+                table[at], keys[count], old_classes[count] = count, key[i], classes[i]
+            classes[i] = table[at] - 1
+    return count
+
+
+@kernel("Ints, Ids, int64, Rows, Mask, int64[:, ::1], Ints")
+def _list_best(
+    totals: Ints,
+    classes: Ids,
+    count: int,
+    rows: Ints | None,
+    listed: Mask,
+    requested: Ints,
+    lots: Ints,
+) -> Ints:
+    best_rows, highest = np.full(count, -1, np.int64), np.full(count, -1, np.int64)
+    sizes = np.zeros(count, np.int64)
+    for i in range(len(totals)):
+        number, row = classes[i], i if rows is None else rows[i]
+        if number >= 0 and not listed[row]:
+            sizes[number] += 1
+            if totals[i] > highest[number] or (
+                totals[i] == highest[number] and _wins_tie(row, best_rows[number], requested, lots)
+            ):
+                best_rows[number], highest[number] = row, totals[i]
+    entries = np.empty((count, 2), np.int64)
+    found = 0
+    for number in range(count):
+        if sizes[number]:
+            listed[best_rows[number]] = True
+            entries[found, 0], entries[found, 1] = best_rows[number], sizes[number] - 1
+            found += 1
+    return entries[:found]

@@ -1,0 +1,79 @@
+"""What a whole pod requests, as the scheduler counts it."""
+
+from collections.abc import Callable
+
+from moorage.objects.errors import InvalidObject
+from moorage.objects.pod import Container, Pod
+from moorage.objects.quantity import milli, whole
+from moorage.objects.resources import peak_of_containers
+
+NOTHING_REQUESTED = (100, 200 * 2**20)
+"""The CPU and memory that scoring counts for a container that requests neither."""
+
+_SCORING_DEFAULTS = {"cpu": f"{NOTHING_REQUESTED[0]}m", "memory": str(NOTHING_REQUESTED[1])}
+_MOST = 2**63 - 1
+
+_Requests = Callable[[Container], dict[str, str]]
+
+
+def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, int]]:
+    """The requests, and the CPU and memory that scoring counts before and after placement."""
+    spec = pod.spec
+    of_container = _resized(pod) if pod.status.container_statuses else _as_specified
+    plain = _total(pod, of_container, {})
+    complete = all(
+        "cpu" in container.resources.requests and "memory" in container.resources.requests
+        for container in spec.containers + spec.init_containers
+    )
+    asked = held = plain if complete else _total(pod, of_container, _SCORING_DEFAULTS)
+    if not complete and spec.resources and spec.resources.requests:
+        # With pod-level requests, a node counts a default only for what the whole pod lacks.
+        lacking = {name: text for name, text in _SCORING_DEFAULTS.items() if name not in plain}
+        held = _total(pod, of_container, lacking)
+    return (
+        {resource: amount for resource, amount in plain.items() if amount},
+        (asked["cpu"], asked["memory"]),
+        (held["cpu"], held["memory"]),
+    )
+
+
+def _total(pod: Pod, of_container: _Requests, defaults: dict[str, str]) -> dict[str, int]:
+    spec = pod.spec
+    thousandths = peak_of_containers(spec, lambda container: defaults | of_container(container))
+    for resource, text in spec.resources.requests.items() if spec.resources else ():
+        thousandths[resource] = milli(text)
+    for resource, text in spec.overhead.items():
+        thousandths[resource] = thousandths.get(resource, 0) + milli(text)
+    total = {resource: whole(resource, amount) for resource, amount in thousandths.items()}
+    for resource, amount in total.items():
+        if amount > _MOST:
+            problem = f"the pod's requests for {resource} add up to more than 64 bits hold"
+            raise InvalidObject(pod.subject, "spec.containers", problem)
+    return total
+
+
+def _as_specified(container: Container) -> dict[str, str]:
+    return container.resources.requests
+
+
+def _resized(pod: Pod) -> _Requests:
+    """During a resize a container holds the most of what it wants, was granted and has."""
+    status = pod.status
+    statuses = {s.name: s for s in status.container_statuses + status.init_container_statuses}
+    finishing = {c.name for c in pod.spec.init_containers if c.restart_policy != "Always"}
+    refused = any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible"
+        for condition in status.conditions
+    )
+
+    def of_container(container: Container) -> dict[str, str]:
+        actual = statuses.get(container.name)
+        if actual is None or actual.resources is None or container.name in finishing:
+            return container.resources.requests
+        held = {} if refused else dict(container.resources.requests)
+        for quantities in (actual.resources.requests, actual.allocated_resources):
+            for resource, text in quantities.items():
+                held[resource] = max(held.get(resource, "0"), text, key=milli)
+        return held
+
+    return of_container

@@ -1,0 +1,135 @@
+"""A pod as plugins see it. Replicas have the same shape, and so share the work of judging it."""
+
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
+
+import msgspec
+from msgspec import Struct, field
+
+from moorage.objects.pod import DEFAULT_SCHEDULER, Container, Pod, PodSpec, Volume
+from moorage.objects.requests import NOTHING_REQUESTED, requests_of
+from moorage.objects.rules import NodeAffinity, Toleration
+from moorage.objects.terms import Constraint, Term, constraint_of, terms_of
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(Struct, frozen=True, array_like=True):
+    protocol: str
+    number: int
+    address: str
+
+
+class Claim(Struct, frozen=True, array_like=True):
+    """The use of a PersistentVolumeClaim."""
+
+    key: str
+
+
+class PodShape(Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
+    """Shapes are shared, so never change one. Amounts are as `quantity.amount` gives them."""
+
+    namespace: str
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    """Empty for a pod that arrived on a node."""
+    owner: str = ""
+    """`Kind/name` of the pod's controller."""
+    terminating: bool = False
+    profile: str = DEFAULT_SCHEDULER
+    priority: int = 0
+    may_preempt: bool = True
+    requests: dict[str, int] = field(default_factory=dict)
+    """For the whole pod, without those that are 0."""
+    asked_for_scoring: tuple[int, int] = NOTHING_REQUESTED
+    held_for_scoring: tuple[int, int] = NOTHING_REQUESTED
+    """CPU and memory with defaults for missing requests, before and after the pod is placed."""
+    node_name: str = ""
+    """Set only to explain a manifest that names its node."""
+    tolerations: tuple[Toleration, ...] = ()
+    node_selector: dict[str, str] = field(default_factory=dict)
+    node_affinity: NodeAffinity | None = None
+    constraints: tuple[Constraint, ...] = ()
+    terms: tuple[Term, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    images: tuple[str, ...] = ()
+    """One for each container, init container and image volume."""
+    claims: tuple[Claim, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    """Those that are not plain claims."""
+    has_resource_claims: bool = False
+
+    @property
+    def traits(self) -> tuple[Hashable, ...]:
+        """What the pod has, besides labels and requests, that affects other pods."""
+        return self.terms + self.host_ports + self.claims
+
+    @cached_property
+    def group_key(self) -> Hashable:
+        return self.namespace, tuple(self.labels.items()), self.terminating, self.traits
+
+
+class PodInfo(Struct, frozen=True, gc=False):
+    key: str
+    """`namespace/name`"""
+    uid: str
+    shape: PodShape
+    started: int | None = None
+    """`status.startTime`, in seconds."""
+
+
+def shape_of(pod: Pod) -> PodShape:
+    """For a pod that has been admitted."""
+    meta, spec, affinity = pod.metadata, pod.spec, pod.spec.affinity
+    requests, asked, held = requests_of(pod)
+    images = [container.image for container in spec.init_containers + spec.containers]
+    images += [volume.image.reference for volume in spec.volumes if volume.image]
+    return PodShape(
+        namespace=meta.namespace,
+        labels=meta.labels,
+        annotations={} if spec.node_name else meta.annotations,
+        owner=pod.owner,
+        terminating=bool(meta.deletion_timestamp),
+        profile=spec.scheduler_name,
+        priority=spec.priority or 0,
+        may_preempt=spec.preemption_policy != "Never",
+        requests=requests,
+        asked_for_scoring=asked,
+        held_for_scoring=held,
+        tolerations=spec.tolerations,
+        node_selector=spec.node_selector,
+        node_affinity=affinity.node_affinity if affinity else None,
+        constraints=tuple(map(constraint_of, spec.topology_spread_constraints)),
+        terms=terms_of(affinity, meta.namespace) if affinity else (),
+        host_ports=_host_ports(spec),
+        images=tuple(images),
+        claims=_claims(pod) if spec.volumes else (),
+        volumes=tuple(v for v in spec.volumes if not (v.persistent_volume_claim or v.image)),
+        has_resource_claims=bool(spec.resource_claims),
+    )
+
+
+encode_shape = msgspec.json.Encoder(order="deterministic").encode
+decode_shape = lru_cache(maxsize=4096)(msgspec.json.Decoder(PodShape).decode)
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    lasting: list[Container] = [c for c in spec.init_containers if c.restart_policy == "Always"]
+    ports = [
+        HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
+        for container in (*lasting, *spec.containers)
+        for port in container.ports
+        if port.host_port
+    ]
+    return tuple(dict.fromkeys(ports))
+
+
+def _claims(pod: Pod) -> tuple[Claim, ...]:
+    names = [
+        volume.persistent_volume_claim.claim_name
+        if volume.persistent_volume_claim
+        else f"{pod.metadata.name}-{volume.name}"
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral
+    ]
+    return tuple(Claim(f"{pod.metadata.namespace}/{name}") for name in dict.fromkeys(names))

@@ -1,0 +1,32 @@
+from moorage.config.model import Point
+from moorage.framework.diagnosis import Diagnosis, Remedy
+from moorage.framework.judge import Judge
+from moorage.framework.plugin import Arguments, Plugin, Unschedulable
+from moorage.objects.shape import PodInfo, PodShape
+
+UNSUPPORTED = "spec.resourceClaims: dynamic resource allocation is not supported"
+
+
+class DynamicResourcesArgs(Arguments, frozen=True, kw_only=True):
+    filter_timeout: str | None = None
+
+
+class DynamicResources(Plugin):
+    """Holds back pods with resource claims, which Moorage cannot allocate."""
+
+    Args = DynamicResourcesArgs
+    wakes_on = frozenset()
+    also_at = frozenset(
+        [Point.PRE_ENQUEUE, Point.FILTER, Point.SCORE, Point.RESERVE, Point.PRE_BIND]
+    )
+
+    def pre_filter(self, pod: PodShape) -> None:
+        if pod.has_resource_claims:
+            raise Unschedulable(UNSUPPORTED)
+
+    def post_filter(self, pod: PodInfo, judge: Judge, diagnosis: Diagnosis) -> Remedy | None:
+        if diagnosis.veto is None:
+            return None
+        # kube-scheduler 1.34 ends a message this way when an earlier plugin's PreFilter refused
+        # the pod, and people search their logs for the whole text.
+        return Remedy("" if diagnosis.veto.reason == UNSUPPORTED else "not found", final=True)

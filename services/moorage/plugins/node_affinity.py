@@ -1,0 +1,101 @@
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.changes import Event
+from moorage.cluster.node_set import NodeSet
+from moorage.framework.plugin import (
+    Arguments,
+    ClassKeys,
+    Plugin,
+    Refusal,
+    Unschedulable,
+    only_first,
+)
+from moorage.framework.ranking import share_of_highest
+from moorage.objects import rules
+from moorage.objects.shape import PodShape
+from moorage.plugins.node_selectors import matching, required_by, required_rule, selected
+
+MISMATCH = "node(s) didn't match Pod's node affinity/selector"
+ENFORCED = "node(s) didn't match scheduler-enforced node affinity"
+CONFLICT = "pod affinity terms conflict"
+
+
+class NodeAffinityArgs(Arguments, frozen=True, kw_only=True):
+    added_affinity: rules.NodeAffinity | None = None
+
+
+class _Required(NamedTuple):
+    masks: dict[str, Mask]
+    """By the reason for which each refuses a node."""
+    names: set[str] | None
+
+
+class NodeAffinity(Plugin):
+    """Matches a pod's node selector and node affinity, and its profile's, against node labels."""
+
+    Args = NodeAffinityArgs
+    args: NodeAffinityArgs
+    node_local = True
+    wakes_on = frozenset([Event.NODE_ADDED, Event.NODE_RELABELLED])
+
+    def pre_filter(self, pod: PodShape) -> _Required | None:
+        nodes, added, masks = self.cluster.nodes, self.args.added_affinity, {}
+        if added and added.required:
+            masks[ENFORCED] = selected(nodes, added.required)
+        if required_rule(pod):
+            masks[MISMATCH] = required_by(nodes, pod)
+        if not masks:
+            return None
+        required = pod.node_affinity.required if pod.node_affinity else None
+        names = _only_names(required) if required else None
+        if names is not None and not names:
+            raise Unschedulable(CONFLICT)
+        return _Required(masks, names)
+
+    def narrow(self, state: _Required) -> set[str] | None:
+        return state.names
+
+    def filter(self, state: _Required, nodes: NodeSet) -> Mask:
+        first, *others = map(nodes.take, state.masks.values())
+        return first & others[0] if others else first
+
+    def refusals(self, state: _Required, nodes: NodeSet) -> Iterable[Refusal]:
+        return only_first(
+            Refusal(reason, ~nodes.take(mask), False) for reason, mask in state.masks.items()
+        )
+
+    def pre_score(self, pod: PodShape) -> Ids | None:
+        own, added = pod.node_affinity, self.args.added_affinity
+        preferred = (own.preferred if own else ()) + (added.preferred if added else ())
+        if not preferred:
+            return None
+        nodes = self.cluster.nodes
+
+        def add_up() -> Ids:
+            weights = np.zeros(nodes.capacity, np.int32)
+            for term in preferred:
+                weights[matching(nodes, term.preference)] += term.weight
+            return weights
+
+        return nodes.derived(("preferred", preferred), add_up)
+
+    def score(self, state: Ids, nodes: NodeSet, feasible: Mask) -> Ints:
+        return share_of_highest(nodes.take(state), feasible, False)
+
+    def score_classes(self, state: Ids, nodes: NodeSet) -> ClassKeys:
+        return [nodes.take(state)]
+
+
+def _only_names(selector: rules.NodeSelector) -> set[str] | None:
+    """The nodes that the terms name, as a DaemonSet's do, or None if a term names none."""
+    names: set[str] = set()
+    for term in selector.node_selector_terms:
+        lists = [set(field.values) for field in term.match_fields if field.operator == "In"]
+        if not lists:
+            return None
+        names |= set.intersection(*lists)
+    return names if selector.node_selector_terms else None

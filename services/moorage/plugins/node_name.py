@@ -1,0 +1,20 @@
+from moorage.cluster.arrays import Mask
+from moorage.cluster.changes import Event
+from moorage.cluster.node_set import NodeSet
+from moorage.framework.plugin import Plugin
+from moorage.objects.shape import PodShape
+from moorage.plugins.node_selectors import named
+
+
+class NodeName(Plugin):
+    """Keeps a pod that names its node on that node. Only `explain` meets such a pod."""
+
+    node_local = True
+    reason = "node(s) didn't match the requested node name"
+    wakes_on = frozenset([Event.NODE_ADDED])
+
+    def pre_filter(self, pod: PodShape) -> Mask | None:
+        return named(self.cluster.nodes, [pod.node_name]) if pod.node_name else None
+
+    def filter(self, state: Mask, nodes: NodeSet) -> Mask:
+        return nodes.take(state)

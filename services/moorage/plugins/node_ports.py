@@ -1,0 +1,45 @@
+import numpy as np
+
+from moorage.cluster.arrays import Mask
+from moorage.cluster.changes import Change, Event
+from moorage.cluster.node_set import NodeSet
+from moorage.cluster.tally import Tally
+from moorage.framework.plugin import Plugin
+from moorage.objects.shape import ANY_ADDRESS, HostPort, PodShape
+
+
+class NodePorts(Plugin):
+    """Keeps a pod off nodes where a host port that it wants is taken."""
+
+    node_local = True
+    resolvable = True
+    reason = "node(s) didn't have free ports for the requested pod ports"
+    wakes_on = frozenset([Event.NODE_ADDED, Event.POD_DELETED])
+
+    def pre_filter(self, pod: PodShape) -> list[Tally] | None:
+        if not pod.host_ports:
+            return None
+        census = self.cluster.census
+        return [
+            census.carrying(taken)
+            for wanted in pod.host_ports
+            for taken in census.ports_like(wanted)
+            if _clash(wanted, taken)
+        ]
+
+    def filter(self, state: list[Tally], nodes: NodeSet) -> Mask:
+        passes = np.ones(nodes.size, np.bool_)
+        for users in state:
+            passes &= nodes.count(users) == 0
+        return passes
+
+    def hint(self, pod: PodShape, change: Change) -> bool:
+        if change.event is not Event.POD_DELETED:
+            return True
+        return any(_clash(own, freed) for own in pod.host_ports for freed in change.old.host_ports)
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    return (one.protocol, one.number) == (other.protocol, other.number) and (
+        one.address == other.address or ANY_ADDRESS in (one.address, other.address)
+    )

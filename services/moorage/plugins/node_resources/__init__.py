@@ -1,0 +1,1 @@
+"""The plugins that compare what pods request with what nodes offer."""

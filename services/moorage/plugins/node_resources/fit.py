@@ -1,0 +1,132 @@
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from moorage.cluster.arrays import Ints, Mask
+from moorage.cluster.changes import Event
+from moorage.cluster.kernel import kernel
+from moorage.cluster.node_set import NodeSet
+from moorage.cluster.resources import PODS
+from moorage.cluster.state import Cluster
+from moorage.framework.plugin import MAX_SCORE, Arguments, Plugin, Refusal
+from moorage.objects.resources import is_extended
+from moorage.objects.shape import PodShape
+from moorage.plugins.node_resources import scoring
+
+_STRATEGIES = {
+    "LeastAllocated": scoring.LEAST_ALLOCATED,
+    "MostAllocated": scoring.MOST_ALLOCATED,
+    "RequestedToCapacityRatio": scoring.BY_SHAPE,
+}
+_MAX_SHAPE_SCORE = 10
+
+
+class ShapePoint(Arguments, frozen=True, kw_only=True):
+    utilization: Annotated[int, Meta(ge=0, le=100)] = 0
+    score: Annotated[int, Meta(ge=0, le=_MAX_SHAPE_SCORE)] = 0
+
+
+class RatioShape(Arguments, frozen=True, kw_only=True):
+    shape: Annotated[tuple[ShapePoint, ...], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(a.utilization >= b.utilization for a, b in pairwise(self.shape)):
+            raise ValueError("the shape's points must be in order of rising utilization")
+
+    def score_at(self, utilization: int) -> int:
+        points = [(p.utilization, p.score * MAX_SCORE // _MAX_SHAPE_SCORE) for p in self.shape]
+        for (left, low), (right, high) in pairwise(points):
+            if left < utilization <= right:
+                return low + int((high - low) * (utilization - left) / (right - left))
+        return points[0 if utilization <= points[0][0] else -1][1]
+
+
+class ScoringStrategy(Arguments, frozen=True, kw_only=True):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: tuple[scoring.ResourceWeight, ...] = scoring.CPU_AND_MEMORY
+    requested_to_capacity_ratio: RatioShape | None = None
+
+    def __post_init__(self) -> None:
+        if self.type == "RequestedToCapacityRatio" and not self.requested_to_capacity_ratio:
+            raise ValueError("this type needs requestedToCapacityRatio.shape")
+
+
+class NodeResourcesFitArgs(Arguments, frozen=True, kw_only=True):
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()
+    scoring_strategy: ScoringStrategy = ScoringStrategy()
+
+    def __post_init__(self) -> None:
+        if any("/" in group for group in self.ignored_resource_groups):
+            raise ValueError('a name in ignoredResourceGroups is the part before the "/"')
+
+
+class NodeResourcesFit(Plugin):
+    """Keeps a pod off nodes that lack room for it, and scores the others by how full they are."""
+
+    Args = NodeResourcesFitArgs
+    args: NodeResourcesFitArgs
+    node_local = True
+    wakes_on = frozenset(
+        [Event.NODE_ADDED, Event.NODE_ALLOCATABLE_CHANGED, Event.POD_DELETED, Event.POD_SCALED_DOWN]
+    )
+
+    def __init__(self, args: NodeResourcesFitArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        strategy, ratio = args.scoring_strategy, args.scoring_strategy.requested_to_capacity_ratio
+        self._strategy = _STRATEGIES[strategy.type]
+        self._resources = strategy.resources or scoring.CPU_AND_MEMORY
+        by_percent = [ratio.score_at(percent) for percent in range(101)] if ratio else []
+        self._by_percent = np.array(by_percent, np.int64)
+        self._ignores_some = bool(args.ignored_resources or args.ignored_resource_groups)
+
+    def pre_filter(self, pod: PodShape) -> tuple[dict[str, int], Ints]:
+        requests = pod.requests
+        if self._ignores_some:
+            requests = {name: want for name, want in requests.items() if not self._ignores(name)}
+        pairs, line = [PODS, 1], self.cluster.resources.line
+        for resource, wanted in requests.items():
+            pairs += line(resource), wanted
+        return requests, np.array(pairs, np.int64)
+
+    def filter(self, state: tuple[dict[str, int], Ints], nodes: NodeSet) -> Mask:
+        return _fits(*nodes.resources(), nodes.size, state[1])
+
+    def refusals(self, state: tuple[dict[str, int], Ints], nodes: NodeSet) -> Iterator[Refusal]:
+        requests, pairs = state
+        allocatable, requested, rows = nodes.resources()
+        reasons = ["Too many pods", *(f"Insufficient {resource}" for resource in requests)]
+        for reason, pair in zip(reasons, pairs.reshape(-1, 2), strict=True):
+            line, wanted = pair
+            offered = allocatable[line, : nodes.size] if rows is None else allocatable[line, rows]
+            fits = _fits(allocatable, requested, rows, nodes.size, pair)
+            yield Refusal(reason, ~fits, True if line == PODS else offered >= wanted)
+
+    def pre_score(self, pod: PodShape) -> Ints:
+        return scoring.asks_of(pod, self._resources, self.cluster.resources, with_defaults=True)
+
+    def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
+        in_floats = self.cluster.resources.largest < scoring.EXACT_IN_FLOATS
+        return scoring.allocation_scores(
+            *nodes.resources(), nodes.size, state, self._strategy, self._by_percent, in_floats
+        )
+
+    def _ignores(self, resource: str) -> bool:
+        return is_extended(resource) and (
+            resource in self.args.ignored_resources
+            or resource.partition("/")[0] in self.args.ignored_resource_groups
+        )
+
+
+@kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints")
+def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, size: int, pairs: Ints) -> Mask:
+    fits = np.ones(size, np.bool_)
+    for at in range(0, len(pairs), 2):
+        offers, holds, wanted = allocatable[pairs[at]], requested[pairs[at]], pairs[at + 1]
+        for i in range(size):
+            row = np.uint64(i if rows is None else rows[i])
+            fits[i] &= wanted <= offers[row] - holds[row]
+    return fits

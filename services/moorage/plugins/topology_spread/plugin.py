@@ -1,0 +1,135 @@
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from moorage.cluster.arrays import Ints, Mask
+from moorage.cluster.changes import Change, Event
+from moorage.cluster.interned import MISSING
+from moorage.cluster.node_set import NodeSet
+from moorage.cluster.nodes import HOSTNAME
+from moorage.cluster.state import Cluster
+from moorage.framework.plugin import Arguments, ClassKeys, Plugin, Refusal, only_first
+from moorage.objects.rules import TopologySpreadConstraint
+from moorage.objects.selectors import Selector
+from moorage.objects.shape import PodShape
+from moorage.objects.terms import Constraint, constraint_of
+from moorage.plugins.domains import domain_classes, hosts_are_nodes
+from moorage.plugins.topology_spread.counting import Counted, counted, with_keys
+from moorage.plugins.topology_spread.defaults import default_selector
+from moorage.plugins.topology_spread.filtering import within_skew
+from moorage.plugins.topology_spread.scoring import spread_scores
+
+SKEWED = "node(s) didn't match pod topology spread constraints"
+UNLABELLED = f"{SKEWED} (missing required label)"
+
+_SYSTEM_DEFAULTS = (
+    Constraint(HOSTNAME, max_skew=3, hard=False, selector=Selector()),
+    Constraint("topology.kubernetes.io/zone", max_skew=5, hard=False, selector=Selector()),
+)
+
+
+class PodTopologySpreadArgs(Arguments, frozen=True, kw_only=True):
+    default_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    defaulting_type: Literal["System", "List"] = "System"
+
+    def __post_init__(self) -> None:
+        rules = self.default_constraints
+        if rules and self.defaulting_type != "List":
+            raise ValueError("defaultConstraints need defaultingType: List")
+        if any(rule.label_selector or rule.match_label_keys for rule in rules):
+            raise ValueError("a default constraint has no selector; each pod's own is deduced")
+        if len({(rule.topology_key, rule.when_unsatisfiable) for rule in rules}) < len(rules):
+            raise ValueError("two default constraints share topologyKey and whenUnsatisfiable")
+
+
+class _Spread(NamedTuple):
+    rules: list[Counted]
+    labelled: Mask
+    """The nodes that have the keys that the rules need."""
+
+
+class PodTopologySpread(Plugin):
+    """Spreads the pods that a selector matches over zones, hosts or other domains."""
+
+    Args = PodTopologySpreadArgs
+    wakes_on = frozenset(
+        [
+            Event.POD_ADDED,
+            Event.POD_RELABELLED,
+            Event.POD_DELETED,
+            Event.NODE_ADDED,
+            Event.NODE_DELETED,
+            Event.NODE_RELABELLED,
+            Event.NODE_TAINTS_CHANGED,
+            Event.SELECTOR_CHANGED,
+        ]
+    )
+
+    def __init__(self, args: PodTopologySpreadArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        self._by_system = args.defaulting_type == "System"
+        listed = tuple(map(constraint_of, args.default_constraints))
+        defaults = _SYSTEM_DEFAULTS if self._by_system else listed
+        self._defaults = {hard: [c for c in defaults if c.hard == hard] for hard in (True, False)}
+
+    def pre_filter(self, pod: PodShape) -> _Spread | None:
+        constraints = self._constraints(pod, hard=True)
+        return self._spread(constraints, pod, needs_keys=True) if constraints else None
+
+    def filter(self, state: _Spread, nodes: NodeSet) -> Mask:
+        passes = nodes.take(state.labelled)
+        for rule in state.rules:
+            passes = passes & within_skew(rule, nodes)
+        return passes
+
+    def refusals(self, state: _Spread, nodes: NodeSet) -> Iterable[Refusal]:
+        return only_first(
+            refusal
+            for rule in state.rules
+            for refusal in (
+                Refusal(UNLABELLED, nodes.take(rule.counts.label.ids) == MISSING, False),
+                Refusal(SKEWED, ~within_skew(rule, nodes), True),
+            )
+        )
+
+    def filter_classes(self, state: _Spread, nodes: NodeSet) -> ClassKeys:
+        return domain_classes(((r.constraint.key, r.counts) for r in state.rules), nodes)
+
+    def pre_score(self, pod: PodShape) -> _Spread | None:
+        constraints = self._constraints(pod, hard=False)
+        # Under the system's defaults, nodes without a zone are still spread over.
+        needs_keys = bool(pod.constraints) or not self._by_system
+        return self._spread(constraints, pod, needs_keys) if constraints else None
+
+    def score(self, state: _Spread, nodes: NodeSet, feasible: Mask) -> Ints:
+        return spread_scores(state.rules, nodes, feasible & nodes.take(state.labelled))
+
+    def score_classes(self, state: _Spread, nodes: NodeSet) -> ClassKeys:
+        # A host scores by its own pods, even those that its domain's count leaves out.
+        on_host = [nodes.count(r.counts.tally) for r in state.rules if r.constraint.key == HOSTNAME]
+        return [*self.filter_classes(state, nodes), *on_host]
+
+    def classes_hold(self, state: _Spread) -> bool:
+        keys = [rule.constraint.key for rule in state.rules if rule.constraint.hard]
+        return hosts_are_nodes(keys, self.cluster.nodes)
+
+    def hint(self, pod: PodShape, change: Change) -> bool:
+        others = [shape for shape in (change.old, change.new) if isinstance(shape, PodShape)]
+        return not others or any(
+            other.namespace == pod.namespace and constraint.selector.matches(other.labels)
+            for constraint in self._constraints(pod, hard=True)
+            for other in others
+        )
+
+    def _constraints(self, pod: PodShape, hard: bool) -> list[Constraint]:
+        if pod.constraints:
+            return [constraint for constraint in pod.constraints if constraint.hard == hard]
+        defaults = self._defaults[hard]
+        selector = default_selector(pod, self.cluster) if defaults else None
+        return [replace(default, selector=selector) for default in defaults] if selector else []
+
+    def _spread(self, constraints: list[Constraint], pod: PodShape, needs_keys: bool) -> _Spread:
+        keys = tuple(constraint.key for constraint in constraints) if needs_keys else ()
+        rules = counted(constraints, pod, self.cluster, keys)
+        return _Spread(rules, with_keys(self.cluster.nodes, keys))

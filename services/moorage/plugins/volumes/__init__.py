@@ -1,0 +1,1 @@
+"""The plugins that place pods where their volumes can be used."""
