@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import msgspec
-
+from moorage.config.arguments import load_args
 from moorage.config.document import (
     API_VERSION,
     KIND,
@@ -81,7 +80,7 @@ def _load_profile(
         spec = look_up(item.name, catalog, f"{field}.name")
         if item.name in args:
             raise refusal(f"{field}.name", f"{item.name} is configured twice")
-        args[item.name] = _load_args(item.name, item.args, spec.args, f"{field}.args")
+        args[item.name] = load_args(item.name, item.args, spec.args, f"{field}.args")
         sources[f"{item.name}.args"] = f"{field}.args"
         if not any(item.name in running for running in resolved.plugins.values()):
             ignored.append(field)
@@ -94,18 +93,6 @@ def _load_profile(
         sampling=sampling,
         sources=resolved.sources | sources,
     )
-
-
-def _load_args(
-    plugin: str, written: dict[str, Any], shape: type[msgspec.Struct], at: str
-) -> dict[str, Any]:
-    args = dict(written)
-    for name, expected in (("apiVersion", API_VERSION), ("kind", f"{plugin}Args")):
-        if args.pop(name, expected) != expected:
-            raise refusal(f"{at}.{name}", f"must be {expected}, or left out")
-    read(args, shape, at)
-    # YAML has dates; the store has only JSON.
-    return dict(msgspec.to_builtins(args))
 
 
 def _load_sampling(
