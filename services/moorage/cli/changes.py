@@ -1,0 +1,112 @@
+"""`moorage apply`, `delete` and `finish`."""
+
+from collections import Counter
+
+from moorage.cli.errors import CommandFailed
+from moorage.cli.inputs.checks import Checked, blame, check_manifests, deletion_order
+from moorage.cli.inputs.manifests import Contents, read_manifests
+from moorage.cli.inputs.stored import check_admission, unmet_references
+from moorage.cli.terminal import count, heading, print_remarks, say, some, table
+from moorage.cli.views.events import state_detail
+from moorage.cli.views.reasons import NOT_TRIED, show_pending
+from moorage.client import (
+    ApplyResult,
+    Bound,
+    Client,
+    Deleted,
+    Evicted,
+    InvalidRequest,
+    Pending,
+    Queued,
+    Reference,
+)
+from moorage.client.operations import split_calls
+from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import KINDS
+
+# Past this many objects, counts say more than a line for each.
+_LINES_SHOWN = 30
+
+
+def apply_files(client: Client, files: list[str], namespace: str | None) -> ApplyResult:
+    contents = _read(files, namespace)
+    objects = check_manifests(contents)
+    remarks = contents.warnings + unmet_references(client, objects)
+    applied = apply_objects(client, objects)
+    print_remarks(contents.skipped, remarks + applied.warnings)
+    _show_changes([(each.kind, each.name, each.action) for each in applied.objects])
+    return applied
+
+
+def apply_objects(client: Client, objects: list[Checked]) -> ApplyResult:
+    texts = [each.text for each in objects]
+    # One call is all or none by itself.
+    if len(list(split_calls(texts))) > 1:
+        check_admission(client, objects)
+    try:
+        return client.apply(texts)
+    except InvalidRequest as error:
+        raise blame(error, objects) from None
+
+
+def await_pods(client: Client, applied: ApplyResult, timeout: float) -> None:
+    states = client.wait(applied, timeout=timeout)
+    bound = {pod: state.node for pod, state in states.items() if isinstance(state, Bound)}
+    gone = {pod: state for pod, state in states.items() if isinstance(state, Evicted | Deleted)}
+    waiting = {
+        pod: state.message if isinstance(state, Pending) else NOT_TRIED
+        for pod, state in states.items()
+        if isinstance(state, Pending | Queued)
+    }
+    if bound:
+        heading("Bound", count(len(bound), "pod"))
+        if len(bound) <= _LINES_SHOWN:
+            table(["POD", "NODE"], bound.items(), indent=2)
+    if gone:
+        heading("Gone", count(len(gone), "pod"))
+        rows = [[pod, f"{type(s).__name__} {state_detail(s)}".strip()] for pod, s in gone.items()]
+        table([], rows[:_LINES_SHOWN], indent=2)
+    if waiting:
+        heading("Pending", count(len(waiting), "pod"))
+        show_pending(waiting)
+        unbound = f"{len(waiting):,} of {count(len(states), 'pod')}"
+        raise CommandFailed(f"{unbound} had no node after {timeout:g} s")
+    if gone:
+        raise CommandFailed(f"{len(gone):,} of {count(len(states), 'pod')} no longer exist")
+
+
+def named_in_files(files: list[str], namespace: str | None) -> list[Reference]:
+    contents = _read(files, namespace)
+    print_remarks(contents.skipped, [])
+    return [Reference(kind, name, namespace) for kind, namespace, name in deletion_order(contents)]
+
+
+def delete_objects(client: Client, references: list[Reference], *, ignore_not_found: bool) -> None:
+    outcomes = list(zip(references, client.delete(references), strict=True))
+    _show_changes([(each.kind, each.name, "deleted") for each, found in outcomes if found])
+    missing = [f"{each.kind.lower()}/{each.name}" for each, found in outcomes if not found]
+    if missing and not ignore_not_found:
+        raise CommandFailed(f"not found: {some(missing)}")
+
+
+def finish_pods(client: Client, pods: list[Reference], *, failed: bool) -> None:
+    for pod in pods:
+        client.finish(pod.name, namespace=pod.namespace, failed=failed)
+        say(f"pod/{pod.name} {'failed' if failed else 'finished'}")
+
+
+def _read(files: list[str], namespace: str | None) -> Contents:
+    contents = read_manifests(files, namespace)
+    if not contents.manifests and not contents.skipped:
+        raise InvalidInput(f"{', '.join(files)}: has no objects")
+    return contents
+
+
+def _show_changes(changes: list[tuple[str, str, str]]) -> None:
+    if len(changes) <= _LINES_SHOWN:
+        for kind, name, action in changes:
+            say(f"{kind.lower()}/{name} {action}")
+        return
+    for (kind, action), number in Counter((kind, action) for kind, _, action in changes).items():
+        noun = kind.lower() if number == 1 else KINDS[kind].plural
+        say(f"{number:,} {noun} {action}")

@@ -1,0 +1,181 @@
+"""The flags of the commands that run services. Each imports its work only when it is called."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
+
+DEFAULT_ADDRESS = "127.0.0.1:7070"
+MOST_WORKERS = 64
+
+app = typer.Typer()
+
+Level = Literal["debug", "info", "warning", "error"]
+LogLevel = Annotated[Level, Option(envvar="MOORAGE_LOG_LEVEL", help="The least that is logged.")]
+Workers = Annotated[int, Option(min=1, max=MOST_WORKERS, metavar="N", help="How many workers.")]
+Config = Annotated[str | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")]
+Seed = Annotated[
+    int,
+    Option(
+        min=0, max=2**63 - 1, metavar="N", envvar="MOORAGE_SEED", help="Breaks ties between nodes."
+    ),
+]
+Redis = Annotated[
+    str, Option(metavar="URL", envvar="MOORAGE_REDIS", help="The Redis that holds the cluster.")
+]
+Prefix = Annotated[
+    str,
+    Option(metavar="NAME", envvar="MOORAGE_PREFIX", help="Tells clusters in one Redis apart."),
+]
+Listen = Annotated[
+    str,
+    Option(metavar="HOST:PORT", envvar="MOORAGE_LISTEN", help="For gRPC; port 0 means a free one."),
+]
+Advertise = Annotated[
+    str | None,
+    Option(
+        metavar="HOST",
+        envvar="MOORAGE_ADVERTISE",
+        help="Where other services reach this one, if not where it listens.",
+    ),
+]
+MetricsListen = Annotated[
+    str, Option(metavar="HOST:PORT", envvar="MOORAGE_METRICS_LISTEN", help="For /metrics.")
+]
+MaxBatch = Annotated[
+    int,
+    Option(
+        min=1, max=1000, metavar="N", envvar="MOORAGE_MAX_BATCH", help="The most pods in a cycle."
+    ),
+]
+
+
+@app.command()
+def simulate(
+    steps: Annotated[
+        list[str],
+        Argument(
+            metavar="STEP",
+            help="A file or folder of manifests, or - for standard input. "
+            "delete:PATH deletes the objects that PATH names.",
+        ),
+    ],
+    config: Config = None,
+    workers: Workers = 2,
+    redis: Annotated[
+        str | None, Option(metavar="URL", help="Use throw-away keys in this Redis.")
+    ] = None,
+    seed: Seed = 0,
+    explain: Annotated[
+        bool, Option("--explain", help="Bind nothing; judge each pod alone against every node.")
+    ] = False,
+    metrics: Annotated[
+        Path | None,
+        Option(metavar="FILE", dir_okay=False, help="Write the services' metrics here at the end."),
+    ] = None,
+    output: Annotated[
+        Literal["table", "wide", "json"],
+        Option("--output", "-o", help="wide lists every pod, or with --explain every node."),
+    ] = "table",
+    log_level: LogLevel = "warning",
+) -> None:
+    """Play manifests against a private cluster."""
+    from moorage.local.cluster import LocalCluster
+
+    # The services start while this process imports the rest and reads the files.
+    with LocalCluster(
+        workers=workers, redis=redis, seed=seed, stepped=True, log_level=log_level
+    ) as cluster:
+        from moorage.cli.simulation.run import run_simulation
+
+        run_simulation(cluster, steps, config, explain=explain, metrics=metrics, output=output)
+
+
+@app.command()
+def up(
+    listen: Listen = DEFAULT_ADDRESS,
+    workers: Workers = 2,
+    config: Config = None,
+    data_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", file_okay=False, help="Keep the cluster's state in this folder."),
+    ] = None,
+    redis: Annotated[
+        str | None, Option(metavar="URL", help="Keep the cluster's state in this Redis.")
+    ] = None,
+    seed: Seed = 0,
+    log_level: LogLevel = "warning",
+) -> None:
+    """Run a local cluster in the foreground."""
+    if data_dir and redis:
+        raise typer.BadParameter("give --data-dir or --redis, not both")
+    from moorage.cli.up import describe_state, run_cluster
+    from moorage.local.cluster import LocalCluster
+
+    cluster = LocalCluster(workers, redis, data_dir, listen, seed, log_level=log_level)
+    run_cluster(cluster, config, describe_state(data_dir, redis))
+
+
+@app.command()
+def queue(
+    redis: Redis,
+    listen: Listen = ANY_LOOPBACK_PORT,
+    advertise: Advertise = None,
+    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
+    prefix: Prefix = Settings.prefix,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run a queue service, which serves the API."""
+    _serve("queue", Settings(redis, prefix, listen, advertise, metrics_listen, log_level))
+
+
+@app.command()
+def worker(
+    redis: Redis,
+    listen: Listen = ANY_LOOPBACK_PORT,
+    advertise: Advertise = None,
+    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
+    prefix: Prefix = Settings.prefix,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run a worker, which scores a shard of the nodes."""
+    _serve("worker", Settings(redis, prefix, listen, advertise, metrics_listen, log_level))
+
+
+@app.command()
+def coordinator(
+    redis: Redis,
+    listen: Listen = ANY_LOOPBACK_PORT,
+    advertise: Advertise = None,
+    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
+    prefix: Prefix = Settings.prefix,
+    log_level: LogLevel = "info",
+    seed: Seed = Settings.seed,
+    max_batch: MaxBatch = Settings.max_batch,
+) -> None:
+    """Run a coordinator, which binds pods."""
+    settings = Settings(
+        redis, prefix, listen, advertise, metrics_listen, log_level, seed=seed, max_batch=max_batch
+    )
+    _serve("coordinator", settings)
+
+
+def _serve(role: Role, settings: Settings) -> None:
+    from moorage.runtime.process import run
+
+    run(role, settings)
+
+
+config_app = typer.Typer(help="Work with a KubeSchedulerConfiguration.", no_args_is_help=True)
+app.add_typer(config_app, name="config")
+
+
+@config_app.command()
+def check(file: Annotated[str, Argument(metavar="FILE")]) -> None:
+    """Check a configuration, and show each effective setting and where it came from."""
+    from moorage.cli.views.configuration import show_configuration
+
+    show_configuration(file)

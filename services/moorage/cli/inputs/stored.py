@@ -1,0 +1,67 @@
+"""The checks of input that need to know what a cluster already stores."""
+
+from typing import TypeVar
+
+import msgspec
+
+from moorage.cli.inputs.checks import Checked
+from moorage.client import Client
+from moorage.controllers import template_pod
+from moorage.objects.admission import admit, update_pod
+from moorage.objects.controllers import Controller
+from moorage.objects.errors import InvalidInput, InvalidObject
+from moorage.objects.kinds import KINDS
+from moorage.objects.meta import Object
+from moorage.objects.pod import Pod
+from moorage.objects.policy import PriorityClass, RuntimeClass
+from moorage.objects.references import missing_references
+
+T = TypeVar("T", bound=Object)
+
+
+def check_admission(client: Client, objects: list[Checked]) -> None:
+    """Refuses now what the server would refuse in a later call, when earlier ones are stored."""
+    priorities = _stored(client, PriorityClass) | _given(objects, PriorityClass)
+    runtimes = _stored(client, RuntimeClass) | _given(objects, RuntimeClass)
+    namespaces = {each.identity[1] for each in objects if isinstance(each.decoded, Pod)}
+    pods = (
+        _stored(client, Pod, min(namespaces) if len(namespaces) == 1 else "") if namespaces else {}
+    )
+    for each in objects:
+        new = each.decoded
+        try:
+            if isinstance(new, Controller):
+                admit(template_pod(new), priorities, runtimes)
+            elif isinstance(new, Pod):
+                old = pods.get(new.key)
+                if old and new.metadata.uid in ("", old.metadata.uid):
+                    update_pod(old, new, priorities, runtimes)
+                else:
+                    admit(new, priorities, runtimes)
+        except InvalidObject as error:
+            if isinstance(new, Controller):
+                error = InvalidObject(new.subject, f"spec.template.{error.field}", error.problem)
+            raise InvalidInput(f"{each.file}, {error}") from None
+
+
+def unmet_references(client: Client, objects: list[Checked]) -> list[str]:
+    """Warnings about kinds that the objects refer to, and neither they nor the cluster have."""
+    given = [each.decoded for each in objects if each.decoded]
+    if not missing_references(given):
+        return []
+    absent = KINDS.keys() - {each.kind for each in given} - {"Pod", "Node"}
+    samples = [
+        msgspec.convert(stored, KINDS[kind].type)
+        for kind in sorted(absent)
+        for stored in client.list_objects(kind).objects[:1]
+    ]
+    return missing_references(given + samples)
+
+
+def _stored(client: Client, model: type[T], namespace: str = "") -> dict[str, T]:
+    listing = client.list_objects(model.__name__, namespace=namespace)
+    return {each.key: each for each in (msgspec.convert(d, model) for d in listing.objects)}
+
+
+def _given(objects: list[Checked], model: type[T]) -> dict[str, T]:
+    return {each.decoded.key: each.decoded for each in objects if isinstance(each.decoded, model)}

@@ -1,0 +1,128 @@
+"""Builds JSON values from the events of PyYAML's C parser.
+
+PyYAML's own constructor would recurse without a limit, expand aliases without one, let a repeated
+key hide the first, and make values that Kubernetes does not, such as dates.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+from moorage.cli.inputs.limits import ALIAS_BYTES, ALIAS_FACTOR, MAX_DEPTH
+
+_TAG = "tag:yaml.org,2002:"
+_RESOLVER = yaml.resolver.Resolver()
+_CONSTRUCTOR = yaml.constructor.SafeConstructor()
+
+
+def yaml_documents(data: bytes) -> Iterator[tuple[int, Any]]:
+    """Each document, with the line that it starts on. Raises yaml.YAMLError."""
+    parser = yaml.CSafeLoader(data)
+    builder = _Builder(parser, max(ALIAS_BYTES, ALIAS_FACTOR * len(data)))
+    while (event := parser.get_event()) is not None:
+        if type(event) is yaml.DocumentStartEvent:
+            yield builder.document()
+
+
+class _Builder:
+    def __init__(self, parser: Any, alias_budget: int) -> None:
+        self._next = parser.get_event
+        self._alias_budget = alias_budget
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._expanded = 0
+
+    def document(self) -> tuple[int, Any]:
+        self._anchors.clear()
+        event = self._next()
+        return event.start_mark.line + 1, self._value(event, 0)
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            value = _scalar(event)
+            if event.anchor:
+                self._anchors[event.anchor] = value, len(event.value)
+            return value
+        if kind is yaml.AliasEvent:
+            return self._alias(event)
+        if depth == MAX_DEPTH:
+            raise _error(event, f"nested more than {MAX_DEPTH} levels deep")
+        expanded_before = self._expanded
+        build = self._mapping if kind is yaml.MappingStartEvent else self._sequence
+        value, end = build(depth + 1)
+        if event.anchor:
+            written = end.end_mark.index - event.start_mark.index
+            self._anchors[event.anchor] = value, written + self._expanded - expanded_before
+        return value
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise _error(event, f"*{event.anchor} names no complete anchor earlier in the document")
+        value, size = self._anchors[event.anchor]
+        self._expanded += size
+        if self._expanded > self._alias_budget:
+            raise _error(event, f"aliases expand to more than {self._alias_budget >> 20} MiB")
+        return value
+
+    def _sequence(self, depth: int) -> tuple[Any, Any]:
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, depth))
+        return items, event
+
+    def _mapping(self, depth: int) -> tuple[Any, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key = self._key(event, depth)
+            value = self._value(self._next(), depth)
+            if key == "<<" and not getattr(event, "style", None):
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise _error(event, "<< takes a mapping or a list of mappings")
+                    merged = source | merged
+            elif own.setdefault(key, value) is not value and own[key] != value:
+                hint = "; is a --- missing between two objects?" if depth == 1 else ""
+                raise _error(event, f'"{key}" is given twice, with different values{hint}')
+        return merged | own if merged else own, event
+
+    def _key(self, event: Any, depth: int) -> str:
+        if type(event) is yaml.ScalarEvent and not event.anchor:
+            text: str = event.value
+            return text
+        key = self._value(event, depth)
+        if not isinstance(key, str):
+            raise _error(event, "a key must be text; is this a template that was not rendered?")
+        return key
+
+
+def _scalar(event: Any) -> Any:
+    if event.tag is None and event.style:
+        return event.value
+    try:
+        return _typed(event.tag, event.value)
+    except (ValueError, LookupError):
+        raise _error(event, f'"{event.value[:40]}" is not a valid number or boolean') from None
+
+
+@lru_cache(maxsize=4096)
+def _typed(tag: str | None, text: str) -> Any:
+    tag = tag or _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    node = yaml.ScalarNode(tag, text)
+    match tag.removeprefix(_TAG):
+        case "null":
+            return None
+        case "bool":
+            return _CONSTRUCTOR.construct_yaml_bool(node)
+        # Kubernetes has no base-60 numbers, and JSON has neither .inf nor .nan.
+        case "int" if ":" not in text:
+            return _CONSTRUCTOR.construct_yaml_int(node)
+        case "float" if ":" not in text and not text[-1].isalpha():
+            return _CONSTRUCTOR.construct_yaml_float(node)
+    return text
+
+
+def _error(event: Any, problem: str) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)

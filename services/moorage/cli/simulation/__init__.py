@@ -1,0 +1,1 @@
+"""`moorage simulate`: plays steps against a private cluster."""

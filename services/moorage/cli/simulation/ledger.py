@@ -1,0 +1,73 @@
+"""What has become of each pod, as the watch tells it."""
+
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from moorage.v1 import scheduler_pb2 as api
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Of a pod that came without a node."""
+
+    namespace: str
+    name: str
+    uid: str
+    order: str
+    node: str | None = None
+    message: str | None = None
+    victims: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    namespace: str
+    name: str
+    node: str
+    preemptor: str
+    """Empty if the pod's node was deleted."""
+    replaced: bool
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.evictions: list[Eviction] = []
+        self.arrivals = 0
+        self.bindings = 0
+        self.first_outcomes = 0
+        self._pods: dict[tuple[str, str], Outcome] = {}
+
+    def pods(self) -> list[Outcome]:
+        """Those that came without a node and still exist, in the order given."""
+        return sorted(self._pods.values(), key=attrgetter("order"))
+
+    def record(self, response: api.WatchResponse) -> None:
+        pods = self._pods
+        for event in response.events:
+            key = event.namespace, event.name
+            pod = pods.get(key)
+            if pod and pod.uid != event.uid:
+                del pods[key]
+                pod = None
+            match event.WhichOneof("event"):
+                case "queued" if not pod:
+                    pods[key] = Outcome(*key, event.uid, event.queued.order)
+                    self.arrivals += 1
+                case "bound" if pod and not pod.node:
+                    self.bindings += 1
+                    self.first_outcomes += pod.message is None
+                    pod.node, pod.message = event.bound.node, None
+                case "pending" if pod:
+                    self.first_outcomes += pod.message is None
+                    pod.message = event.pending.message
+                case "evicted":
+                    pods.pop(key, None)
+                    self._record_eviction(key, event.evicted)
+                case "deleted":
+                    pods.pop(key, None)
+
+    def _record_eviction(self, key: tuple[str, str], evicted: api.Evicted) -> None:
+        self.evictions.append(Eviction(*key, evicted.node, evicted.preemptor, evicted.replaced))
+        namespace, _, name = evicted.preemptor.partition("/")
+        if preemptor := self._pods.get((namespace, name)):
+            preemptor.victims.append("/".join(key))

@@ -1,0 +1,105 @@
+"""The course of a simulation: read, play, report."""
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from moorage.cli.simulation.player import Player
+from moorage.cli.simulation.report import Result, print_result
+from moorage.cli.simulation.steps import Plan, Step, read_plan
+from moorage.cli.terminal import print_remarks, print_warnings
+from moorage.client import Client, Reference
+from moorage.local.cluster import LocalCluster, LocalClusterError
+from moorage.objects.errors import InvalidInput
+
+_QUESTION_TIMEOUT = 300.0
+
+Position = tuple[str, int, int]
+
+
+def run_simulation(
+    cluster: LocalCluster,
+    arguments: list[str],
+    config: str | None,
+    *,
+    explain: bool,
+    metrics: Path | None,
+    output: str,
+) -> None:
+    if metrics and not metrics.parent.is_dir():
+        raise InvalidInput(f"--metrics: the folder {metrics.parent} does not exist")
+    # Reading may make millions of objects, with no cycles for the collector to find.
+    gc.disable()
+    plan = read_plan(arguments, config)
+    gc.freeze()
+    gc.enable()
+    print_remarks(plan.skipped, plan.warnings)
+
+    simulation = _Simulation(cluster, plan)
+    with _progress(lambda: simulation.position(), shown=output != "json"):
+        result = simulation.run(explain=explain, with_usage=output != "json")
+    if metrics:
+        metrics.write_text(cluster.scrape(), encoding="utf-8")
+    known = set(plan.warnings)
+    print_warnings([warning for warning in result.warnings if warning not in known])
+    print_result(result, output)
+
+
+def _progress(position: Callable[[], Position], *, shown: bool) -> AbstractContextManager[None]:
+    if not (shown and sys.stderr.isatty()):
+        return nullcontext()
+    from moorage.cli.simulation.progress import progress_bar
+
+    return progress_bar(position)
+
+
+class _Simulation:
+    def __init__(self, cluster: LocalCluster, plan: Plan) -> None:
+        self.position: Callable[[], Position] = lambda: ("Starting the services", 0, 0)
+        self._cluster = cluster
+        self._plan = plan
+
+    def run(self, *, explain: bool, with_usage: bool) -> Result:
+        addresses = self._cluster.wait_ready()
+        player = Player(addresses)
+        threading.Thread(target=self._abort_on_failure, args=[player], daemon=True).start()
+        with player, Client(addresses.server, timeout=_QUESTION_TIMEOUT) as client:
+            play = player.load if explain else player.play
+            if self._plan.configuration:
+                play(self._plan.configuration)
+            played = []
+            for step in self._plan.steps:
+                self._track(step, player)
+                played.append((step, play(step)))
+
+            ledger = player.ledger
+            result = Result(played, ledger.pods(), ledger.evictions, player.warnings)
+            if explain:
+                explained = result.explanations = []
+                self.position = lambda: ("Explaining", len(explained), len(result.pods))
+                for pod in result.pods:
+                    explained.append(client.explain(Reference("Pod", pod.name, pod.namespace)))
+            elif with_usage:
+                result.usage = client.usage()
+            return result
+
+    def _track(self, step: Step, player: Player) -> None:
+        ledger = player.ledger
+        sent, arrivals, outcomes = player.sent, ledger.arrivals, ledger.first_outcomes
+
+        def position() -> Position:
+            if player.sent - sent < step.size and not step.order_suffices:
+                return f"Sending {step.source}", player.sent - sent, step.size
+            total = max(ledger.arrivals - arrivals, step.size if step.order_suffices else 0)
+            return f"Scheduling {step.source}", ledger.first_outcomes - outcomes, total
+
+        self.position = position
+
+    def _abort_on_failure(self, player: Player) -> None:
+        try:
+            self._cluster.wait()
+        except LocalClusterError as failure:
+            player.abort(failure)

@@ -1,0 +1,88 @@
+"""Reads a simulation's arguments into steps."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from moorage.cli.inputs.checks import Checked, check_manifests, deletion_order
+from moorage.cli.inputs.files import STANDARD_INPUT
+from moorage.cli.inputs.manifests import Identity, read_configuration, read_manifests
+from moorage.objects.controllers import Controller
+from moorage.objects.errors import InvalidInput
+from moorage.objects.pod import Pod
+from moorage.objects.references import missing_references
+
+_DELETE = "delete:"
+
+
+@dataclass
+class Step:
+    source: str
+    objects: list[Checked] = field(default_factory=list)
+    deletions: list[Identity] = field(default_factory=list)
+    order_suffices: bool = False
+    """Whether trying its pods as they arrive gives the same result as applying it whole first."""
+
+    @property
+    def size(self) -> int:
+        return len(self.objects) + len(self.deletions)
+
+
+@dataclass
+class Plan:
+    configuration: Step | None = None
+    steps: list[Step] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_plan(arguments: list[str], config: str | None) -> Plan:
+    paths = [argument.removeprefix(_DELETE) for argument in arguments]
+    if [*paths, config].count(STANDARD_INPUT) > 1:
+        raise InvalidInput("standard input (-) can be read only once")
+    plan = Plan()
+    if config:
+        plan.configuration = Step(config, check_manifests(read_configuration(config)))
+
+    applied: set[Identity] = set()
+    has_controllers = False
+    for argument, path in zip(arguments, paths, strict=True):
+        contents = read_manifests([path])
+        step = Step(argument)
+        if argument.startswith(_DELETE):
+            step.deletions = deletion_order(contents)
+        else:
+            step.objects = check_manifests(contents)
+            # A controller's answer to a preemption would be queued among the step's own pods.
+            step.order_suffices = not has_controllers and _only_alike_new_pods(
+                step.objects, applied
+            )
+            applied.update(each.identity for each in step.objects)
+            has_controllers = has_controllers or any(map(_is_controlled, step.objects))
+        if not step.size and not contents.skipped:
+            contents.warnings.append(f"{path}: has no objects")
+        plan.steps.append(step)
+        plan.skipped += contents.skipped
+        plan.warnings += contents.warnings
+
+    decoded = (each.decoded for step in plan.steps for each in step.objects if each.decoded)
+    plan.warnings += missing_references(decoded)
+    return plan
+
+
+def _only_alike_new_pods(objects: list[Checked], applied: set[Identity]) -> bool:
+    """Whether all are new, plain, waiting pods of one priority, which queue in their order."""
+    priorities = set()
+    for each in objects:
+        pod = each.decoded
+        if not isinstance(pod, Pod) or each.identity in applied or _is_controlled(each):
+            return False
+        if pod.spec.node_name or pod.spec.scheduling_gates or pod.finished:
+            return False
+        priorities.add((pod.spec.priority, pod.spec.priority_class_name))
+    return len(priorities) == 1
+
+
+def _is_controlled(each: Checked) -> bool:
+    """Whether it is a controller, or a pod that one would replace."""
+    decoded = each.decoded
+    return isinstance(decoded, Controller) or (isinstance(decoded, Pod) and bool(decoded.owner))

@@ -1,0 +1,74 @@
+"""Which stored objects a command's words mean: `pods`, `pod a b`, `pod/a node/b`, `nodes,pods`."""
+
+from typing import Any
+
+from moorage.cli.inputs.manifests import CONFIGURATION
+from moorage.client import Client, Reference
+from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import Kind, find_kind
+
+
+class Targets:
+    def __init__(
+        self, words: list[str], namespace: str, all_namespaces: bool, selector: str
+    ) -> None:
+        self.namespace = "" if all_namespaces else namespace
+        self.selector = selector
+        if "/" in words[0]:
+            pairs = [word.partition("/")[::2] for word in words]
+            named = [(_kind(kind), name) for kind, name in pairs]
+            self.kinds = list({kind.name: kind for kind, _ in named}.values())
+        else:
+            self.kinds = [_kind(word) for word in words[0].split(",")]
+            named = [(kind, name) for kind in self.kinds for name in words[1:]]
+        self.named = [_reference(kind, name, namespace) for kind, name in named]
+        if self.named and (selector or all_namespaces):
+            raise InvalidInput("a name does not go with -l or -A")
+
+    def fetch(self, client: Client, kind: Kind) -> list[dict[str, Any]]:
+        if self.named:
+            return [client.get(named) for named in self.named if named.kind == kind.name]
+        namespace = self.namespace if kind.namespaced else ""
+        return client.list_objects(kind.name, namespace=namespace, selector=self.selector).objects
+
+    def references(self, client: Client) -> list[Reference]:
+        return self.named or [
+            reference_to(stored) for kind in self.kinds for stored in self.fetch(client, kind)
+        ]
+
+    def nothing_found(self) -> str:
+        kinds = " or ".join(kind.plural for kind in self.kinds)
+        scoped = self.namespace and any(kind.namespaced for kind in self.kinds)
+        return f"No {kinds} found" + (f" in the {self.namespace} namespace." if scoped else ".")
+
+
+def reference_to(stored: dict[str, Any]) -> Reference:
+    metadata = stored.get("metadata", {})
+    return Reference(stored["kind"], metadata.get("name", "default"), metadata.get("namespace", ""))
+
+
+def named_pods(words: list[str], namespace: str) -> list[Reference]:
+    """Pods written as `web`, `pod web`, `pod/web` or `team-a/web`."""
+    if len(words) > 1 and words[0] in ("pod", "pods", "po"):
+        words = words[1:]
+    return [_reference(_kind("pod"), word.removeprefix("pod/"), namespace) for word in words]
+
+
+def _reference(kind: Kind, name: str, namespace: str) -> Reference:
+    if not name:
+        raise InvalidInput(f"a name is missing after {kind.name.lower()}/")
+    if not kind.namespaced:
+        return Reference(kind.name, name)
+    # Moorage prints pods as namespace/name, so it takes them back that way.
+    own, _, name = name.rpartition("/")
+    return Reference(kind.name, name, own or namespace)
+
+
+def _kind(word: str) -> Kind:
+    if word.lower() in (
+        CONFIGURATION.name.lower(),
+        CONFIGURATION.plural,
+        *CONFIGURATION.short_names,
+    ):
+        return CONFIGURATION
+    return find_kind(word)

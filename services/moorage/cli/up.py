@@ -1,0 +1,60 @@
+"""`moorage up`."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from moorage.cli.cluster_commands import DEFAULT_ADDRESS
+from moorage.cli.terminal import Styled, count, field, heading, print_warnings, say, table
+from moorage.local.cluster import Addresses, LocalCluster
+
+
+def run_cluster(cluster: LocalCluster, config: str | None, state: str) -> None:
+    """Until Ctrl-C or SIGTERM, which are the ordinary ways to stop it."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), cluster:
+        _greet(_start(cluster, config), state)
+        sys.stdout.flush()
+        cluster.wait()
+
+
+def describe_state(data_dir: Path | None, redis: str | None) -> str:
+    if data_dir:
+        return f"kept in {data_dir}"
+    # The URL may hold a password.
+    return "kept in the given Redis" if redis else "gone when it stops; --data-dir keeps it"
+
+
+def _start(cluster: LocalCluster, config: str | None) -> Addresses:
+    from moorage.cli.changes import apply_objects
+    from moorage.cli.inputs.checks import check_manifests
+    from moorage.cli.inputs.manifests import read_configuration
+    from moorage.client import Client
+
+    configuration = check_manifests(read_configuration(config)) if config else []
+    addresses = cluster.wait_ready()
+    if configuration:
+        with Client(addresses.server) as client:
+            print_warnings(apply_objects(client, configuration).warnings)
+    return addresses
+
+
+def _greet(addresses: Addresses, state: str) -> None:
+    workers = count(sum(role == "worker" for role, _ in addresses.metrics), "worker")
+    say("Moorage is ready at ", Styled(addresses.server, "good"), f", with {workers}.")
+    say()
+    field("State", state)
+    field("Metrics", *(f"{url} ({role})" for role, url in addresses.metrics))
+    heading("In another terminal")
+    rows = [
+        ["moorage apply -f FILE --wait", "add nodes and pods, and wait for the outcome"],
+        ["moorage get pods -A", "see where pods went"],
+        ["moorage explain POD", "see why"],
+        ["moorage watch -A", "follow what happens"],
+    ]
+    if addresses.server != DEFAULT_ADDRESS:
+        rows.insert(0, [f"export MOORAGE_SERVER={addresses.server}", ""])
+    table([], [[command, Styled(purpose, "faint")] for command, purpose in rows], indent=2)
+    say()
+    say("Ctrl-C stops it.")

@@ -1,0 +1,1 @@
+"""The commands that read a cluster, and how they show it."""

@@ -1,0 +1,102 @@
+"""`moorage describe`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from moorage.cli.targets import Targets
+from moorage.cli.terminal import field, heading, note, print_yaml, say, table
+from moorage.cli.views.fullness import show_fullness
+from moorage.cli.views.listing import Stored, node_status, pod_status, taints, usage_by_node
+from moorage.cli.views.queues import show_progress
+from moorage.client import Bound, Client, NodeUsage
+from moorage.client.watching import pod_state
+
+_RULES = ("affinity", "topologySpreadConstraints", "tolerations", "schedulingGates", "volumes")
+
+
+def describe_objects(client: Client, targets: Targets) -> None:
+    found = [stored for kind in targets.kinds for stored in targets.fetch(client, kind)]
+    if not found:
+        note(targets.nothing_found())
+    has_nodes = any(stored["kind"] == "Node" for stored in found)
+    usage = usage_by_node(client) if has_nodes else {}
+    pods = _pods_by_node(client) if has_nodes else {}
+    for index, stored in enumerate(found):
+        if index:
+            say()
+        if stored["kind"] == "Pod":
+            _describe_pod(client, stored)
+        elif stored["kind"] == "Node":
+            name = stored["metadata"]["name"]
+            _describe_node(stored, usage.get(name), pods.get(name, []))
+        else:
+            print_yaml(stored)
+
+
+def _describe_pod(client: Client, pod: Stored) -> None:
+    metadata, spec = pod["metadata"], pod["spec"]
+    status = pod_status(pod)
+    priority_class = f" ({spec['priorityClassName']})" if spec.get("priorityClassName") else ""
+    field("Pod", f"{metadata['namespace']}/{metadata['name']}", style="strong")
+    field("Labels", *_pairs(metadata.get("labels", {})))
+    field(
+        "Controlled by", *(f"{o['kind']}/{o['name']}" for o in metadata.get("ownerReferences", ()))
+    )
+    field("Scheduler", spec.get("schedulerName", "default-scheduler"))
+    field("Priority", f"{spec.get('priority', 0)}{priority_class}")
+    field("Requests", *_requests(spec))
+    field("Node selector", *_pairs(spec.get("nodeSelector", {})))
+    if rules := [rule for rule in _RULES if spec.get(rule)]:
+        field("Also has", f"{', '.join(rules)} (see get -o yaml)")
+    field("Status", status.text, style=status.style)
+    if spec.get("nodeName"):
+        field("Node", spec["nodeName"])
+    show_progress(client.progress(metadata["name"], namespace=metadata["namespace"]))
+
+
+def _describe_node(node: Stored, usage: NodeUsage | None, pods: list[Stored]) -> None:
+    status = node_status(node)
+    field("Node", node["metadata"]["name"], style="strong")
+    field("Labels", *_pairs(node["metadata"].get("labels", {})))
+    field("Taints", *taints(node))
+    field("Allocatable", ", ".join(_pairs(node.get("status", {}).get("allocatable", {}))) or "none")
+    field("Status", status.text, style=status.style)
+    if usage:
+        say()
+        show_fullness([usage])
+    heading("Pods", f"{len(pods):,}")
+    rows = [
+        [
+            f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
+            str(pod["spec"].get("priority", 0)),
+            "; ".join(_requests(pod["spec"])),
+        ]
+        for pod in pods
+    ]
+    if rows:
+        table(["POD", "PRIORITY", "REQUESTS"], rows, right=[1], indent=2)
+
+
+def _pods_by_node(client: Client) -> dict[str, list[Stored]]:
+    pods = defaultdict(list)
+    for pod in client.list_objects("Pod").objects:
+        if isinstance(state := pod_state(pod), Bound):
+            pods[state.node].append(pod)
+    return pods
+
+
+def _requests(spec: Stored) -> list[str]:
+    """As they were given: for the whole pod, for each container, and the overhead."""
+    parts = [("whole pod", spec.get("resources", {}).get("requests"))]
+    for group, suffix in (("initContainers", " (init)"), ("containers", "")):
+        for container in spec.get(group, ()):
+            requests = container.get("resources", {}).get("requests")
+            parts.append((container.get("name", "container") + suffix, requests))
+    parts.append(("overhead", spec.get("overhead")))
+    given = [(name, ", ".join(_pairs(requests))) for name, requests in parts if requests]
+    return [f"{name}: {text}" if len(given) > 1 else text for name, text in given]
+
+
+def _pairs(mapping: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in sorted(mapping.items())]

@@ -1,0 +1,141 @@
+"""Shows what the plugins make of each node for one pod."""
+
+from collections import defaultdict
+from typing import Any
+
+from moorage.cli.inputs.checks import blame, check_manifests
+from moorage.cli.inputs.manifests import read_manifests
+from moorage.cli.targets import named_pods
+from moorage.cli.terminal import (
+    Styled,
+    Text,
+    count,
+    heading,
+    paragraph,
+    print_data,
+    print_remarks,
+    say,
+    some,
+    table,
+    warn,
+)
+from moorage.cli.views.reasons import show_message
+from moorage.client import Client, Explanation, InvalidRequest, NodeVerdict
+from moorage.objects.controllers import Controller
+from moorage.objects.errors import InvalidInput
+from moorage.objects.pod import Pod
+
+_BEST_NODES = 5
+
+
+def explain_pods(
+    client: Client, names: list[str], files: list[str], namespace: str | None, output: str
+) -> None:
+    explanations = [client.explain(pod) for pod in named_pods(names, namespace or "default")]
+    if files:
+        explanations += _explain_files(client, files, namespace)
+    if print_data({"pods": [explanation_data(each) for each in explanations]}, output):
+        return
+    show_explanations(explanations, wide=output == "wide")
+
+
+def _explain_files(client: Client, files: list[str], namespace: str | None) -> list[Explanation]:
+    contents = read_manifests(files, namespace)
+    given = len(contents.manifests)
+    contents.manifests = [
+        each for each in contents.manifests if issubclass(each.kind.type, Pod | Controller)
+    ]
+    if not contents.manifests:
+        raise InvalidInput(f"{', '.join(files)}: there is no pod or controller to explain")
+    if others := given - len(contents.manifests):
+        warn(f"left out {count(others, 'other object')}; pods are judged against what is stored")
+    pods = check_manifests(contents)
+    print_remarks(contents.skipped, contents.warnings)
+    try:
+        return [client.explain(pod.text) for pod in pods]
+    except InvalidRequest as error:
+        raise blame(error, pods) from None
+
+
+def show_explanations(explanations: list[Explanation], *, wide: bool) -> None:
+    for index, explanation in enumerate(explanations):
+        if index:
+            say()
+        _show_explanation(explanation, wide)
+
+
+def explanation_data(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "namespace": explanation.namespace,
+        "name": explanation.name,
+        "node": explanation.node,
+        "message": explanation.message,
+        "preemption": explanation.preemption,
+        "nodes": [_verdict_data(node) for node in explanation.nodes],
+    }
+
+
+def _verdict_data(node: NodeVerdict) -> dict[str, Any]:
+    if node.feasible:
+        return {"name": node.name, "feasible": True, "total": node.total, "scores": node.scores}
+    return {"name": node.name, "feasible": False, "plugin": node.plugin, "reasons": node.reasons}
+
+
+def _show_explanation(explanation: Explanation, wide: bool) -> None:
+    pod = Styled(f"{explanation.namespace}/{explanation.name}", "strong")
+    if preemption := explanation.preemption:
+        victims = preemption.victims
+        say(pod, " would go to ", Styled(preemption.node, "attention"), ", by preempting")
+        paragraph(some(victims, len(victims) if wide else 10), 2)
+    elif explanation.node:
+        say(pod, " would go to ", Styled(explanation.node, "good"))
+    else:
+        say(pod, " would stay ", Styled("pending", "bad"))
+        show_message(explanation.message or "", 2)
+
+    nodes = count(len(explanation.nodes), "node")
+    if feasible := [node for node in explanation.nodes if node.feasible]:
+        heading("Feasible", f"{len(feasible):,} of {nodes}")
+        _show_scores(feasible, explanation.node, wide)
+    if refused := [node for node in explanation.nodes if not node.feasible]:
+        heading("Refused", f"{len(refused):,} of {nodes}")
+        _show_refusals(refused, wide)
+
+
+def _show_scores(nodes: list[NodeVerdict], chosen: str | None, wide: bool) -> None:
+    nodes.sort(key=lambda node: (node.name != chosen, -node.total))
+    shown = nodes if wide else nodes[:_BEST_NODES]
+    plugins = list(dict.fromkeys(plugin for node in shown for plugin in node.scores))
+    deciding = [
+        plugin
+        for plugin in plugins
+        if wide or len({node.scores.get(plugin, 0) for node in shown}) > 1
+    ]
+    rows: list[list[Text]] = [
+        [
+            Styled(node.name, "good" if node.name == chosen else ""),
+            Styled(str(node.total), "strong"),
+            *(str(node.scores.get(plugin, 0)) for plugin in deciding),
+        ]
+        for node in shown
+    ]
+    table(["NODE", "TOTAL", *deciding], rows, right=range(1, len(deciding) + 2), indent=2)
+    if equal := [f"{p} {shown[0].scores.get(p, 0)}" for p in plugins if p not in deciding]:
+        paragraph(f"In each total: {', '.join(equal)}.", 2, style="faint")
+    if len(shown) < len(nodes):
+        rest = count(len(nodes) - len(shown), "more node")
+        paragraph(f"{rest}, down to {nodes[-1].total}; -o wide lists all.", 2, style="faint")
+
+
+def _show_refusals(nodes: list[NodeVerdict], wide: bool) -> None:
+    if wide:
+        rows = [[node.name, node.plugin or "", ", ".join(node.reasons)] for node in nodes]
+        table(["NODE", "PLUGIN", "REASON"], rows, indent=2)
+        return
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        groups[f"{node.plugin}: {', '.join(node.reasons)}"].append(node.name)
+    indent = len(f"{len(nodes):,}") + 4
+    for reason, names in sorted(groups.items(), key=lambda group: -len(group[1])):
+        paragraph(reason, indent, label=Styled(f"{len(names):>{indent - 2},}", "attention"))
+        paragraph(some(names), indent, style="faint")

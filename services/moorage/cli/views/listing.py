@@ -1,0 +1,115 @@
+"""`moorage get`."""
+
+from typing import Any
+
+from moorage.cli.targets import Targets, reference_to
+from moorage.cli.terminal import Styled, Text, note, print_data, say, table, warn
+from moorage.cli.views.fullness import amount, share
+from moorage.client import Bound, Client, NodeUsage, Pending, Queued, Unavailable
+from moorage.client.watching import pod_state
+from moorage.objects.kinds import Kind
+
+Stored = dict[str, Any]
+Columns = dict[str, Text]
+
+_NONE = Styled("<none>", "faint")
+
+
+def show_objects(client: Client, targets: Targets, output: str) -> None:
+    found = [(kind, targets.fetch(client, kind)) for kind in targets.kinds]
+    items = [stored for _, objects in found for stored in objects]
+    data = {"apiVersion": "v1", "kind": "List", "items": items}
+    if print_data(items[0] if len(targets.named) == 1 else data, output):
+        return
+    if not items:
+        note(targets.nothing_found())
+    for index, (kind, objects) in enumerate(entry for entry in found if entry[1]):
+        if index:
+            say()
+        rows = _rows(client, kind, objects, output == "wide")
+        prefix = f"{kind.name.lower()}/" if len(found) > 1 else ""
+        for position, reference in enumerate(map(reference_to, objects)):
+            names: Columns = {"NAME": prefix + reference.name}
+            if kind.namespaced and not targets.namespace:
+                names = {"NAMESPACE": reference.namespace, **names}
+            rows[position] = names | rows[position]
+        table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _rows(client: Client, kind: Kind, objects: list[Stored], wide: bool) -> list[Columns]:
+    match kind.name:
+        case "Pod":
+            return [_pod_columns(pod, wide) for pod in objects]
+        case "Node":
+            usage = usage_by_node(client)
+            return [_node_columns(n, usage.get(n["metadata"]["name"]), wide) for n in objects]
+        case "PriorityClass":
+            return [{"VALUE": str(stored.get("value", 0))} for stored in objects]
+        case "Deployment" | "ReplicaSet" | "StatefulSet":
+            return [{"REPLICAS": str(stored["spec"].get("replicas", 1))} for stored in objects]
+    return [{} for _ in objects]
+
+
+def usage_by_node(client: Client) -> dict[str, NodeUsage]:
+    """Empty when no coordinator leads, since the nodes themselves can still be shown."""
+    try:
+        return {node.name: node for node in client.usage()}
+    except Unavailable as error:
+        warn(f"cannot tell how full the nodes are: {error}")
+        return {}
+
+
+def pod_status(pod: Stored) -> Styled:
+    match pod_state(pod):
+        case Bound():
+            return Styled("Bound", "good")
+        case Pending(reason):
+            return Styled(reason, "attention")
+        case Queued():
+            return Styled("Queued")
+    return Styled(pod["status"]["phase"], "faint")
+
+
+def node_status(node: Stored) -> Styled:
+    if node.get("spec", {}).get("unschedulable"):
+        return Styled("Cordoned", "attention")
+    return Styled("Schedulable", "good")
+
+
+def taints(node: Stored) -> list[str]:
+    return [
+        f"{taint['key']}{'=' * bool(taint.get('value'))}{taint.get('value', '')}:{taint['effect']}"
+        for taint in node.get("spec", {}).get("taints", ())
+    ]
+
+
+def _pod_columns(pod: Stored, wide: bool) -> Columns:
+    spec = pod["spec"]
+    columns: Columns = {
+        "STATUS": pod_status(pod),
+        "NODE": spec.get("nodeName") or _NONE,
+        "PRIORITY": str(spec.get("priority", 0)),
+    }
+    if wide:
+        state = pod_state(pod)
+        columns["SCHEDULER"] = spec.get("schedulerName", "default-scheduler")
+        columns["MESSAGE"] = state.message if isinstance(state, Pending) else ""
+    return columns
+
+
+def _node_columns(node: Stored, usage: NodeUsage | None, wide: bool) -> Columns:
+    columns: Columns = {"STATUS": node_status(node)}
+    for resource in ("cpu", "memory", "pods"):
+        columns[resource.upper()] = _fullness(usage, resource) if usage else "<unknown>"
+    if wide:
+        labels = node["metadata"].get("labels", {})
+        columns["ZONE"] = labels.get("topology.kubernetes.io/zone") or _NONE
+        columns["TAINTS"] = ",".join(taints(node)) or _NONE
+    return columns
+
+
+def _fullness(node: NodeUsage, resource: str) -> Styled:
+    used = amount(resource, node.requested.get(resource, 0))
+    room = amount(resource, node.allocatable.get(resource, 0))
+    part = share(node, resource)
+    return Styled(f"{used}/{room} ({part:.0%})", "attention" if part >= 0.9 else "")

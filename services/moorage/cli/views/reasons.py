@@ -1,0 +1,41 @@
+"""Shows why pods wait."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from moorage.cli.terminal import Styled, Text, count, paragraph, some
+
+NOT_TRIED = "Not tried yet."
+
+_GROUPS_SHOWN = 10
+_PREEMPTION = " preemption: "
+_NODE_COUNT = re.compile(r"(?<=[:,] )\d+ |^0/\d+")
+
+
+def show_message(message: str, indent: int, label: Text = "") -> None:
+    filters, _, preemption = message.partition(_PREEMPTION)
+    paragraph(filters, indent, label=label)
+    if preemption:
+        paragraph(f"preemption: {preemption}", indent, style="faint")
+
+
+def show_pending(messages: Mapping[str, str], *, every_reason: bool = False) -> None:
+    """Groups pods whose nodes refused them for the same reasons, however many nodes gave each."""
+    by_reasons: defaultdict[frozenset[str], list[str]] = defaultdict(list)
+    for pod, message in messages.items():
+        filters = _NODE_COUNT.sub("", message.partition(_PREEMPTION)[0]).rstrip(".")
+        by_reasons[frozenset(re.split("[:,] ", filters))].append(pod)
+    groups = sorted(by_reasons.values(), key=len, reverse=True)
+
+    indent = len(f"{len(groups[0]):,}") + 4
+    shown = len(groups) if every_reason else _GROUPS_SHOWN
+    for pods in groups[:shown]:
+        label = Styled(f"{len(pods):>{indent - 2},}", "attention")
+        paragraph(some(pods), indent, label=label, style="strong")
+        message = messages[pods[0]]
+        alike = all(messages[pod] == message for pod in pods)
+        show_message(message if alike else f"For example, {message}", indent)
+    if rest := groups[shown:]:
+        others = f"{count(sum(map(len, rest)), 'more pod')}, for {count(len(rest), 'other reason')}"
+        paragraph(others, indent, style="faint")

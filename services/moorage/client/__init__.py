@@ -1,0 +1,61 @@
+"""The Python client of Moorage's public API. Only the names exported here are public."""
+
+from moorage.client.asynchronous import AsyncClient
+from moorage.client.errors import (
+    ClientError,
+    InvalidRequest,
+    NotFound,
+    RevisionExpired,
+    Unavailable,
+)
+from moorage.client.synchronous import Client
+from moorage.client.values import (
+    Applied,
+    ApplyResult,
+    Bound,
+    Deleted,
+    Evicted,
+    Explanation,
+    Finished,
+    Listing,
+    Move,
+    NodeUsage,
+    NodeVerdict,
+    Pending,
+    PodEvent,
+    PodProgress,
+    PodState,
+    Preemption,
+    Queue,
+    Queued,
+    Reference,
+)
+
+__all__ = [
+    "Applied",
+    "ApplyResult",
+    "AsyncClient",
+    "Bound",
+    "Client",
+    "ClientError",
+    "Deleted",
+    "Evicted",
+    "Explanation",
+    "Finished",
+    "InvalidRequest",
+    "Listing",
+    "Move",
+    "NodeUsage",
+    "NodeVerdict",
+    "NotFound",
+    "Pending",
+    "PodEvent",
+    "PodProgress",
+    "PodState",
+    "Preemption",
+    "Queue",
+    "Queued",
+    "Reference",
+    "RevisionExpired",
+    "Unavailable",
+]

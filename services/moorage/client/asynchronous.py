@@ -1,0 +1,132 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Any, Self
+
+import grpc
+
+from moorage.client import operations, values, wire
+from moorage.client.connection import (
+    CHANNEL_OPTIONS,
+    DEFAULT_SERVER,
+    DEFAULT_TIMEOUT,
+    Deadline,
+    Retries,
+)
+from moorage.client.errors import RevisionExpired
+from moorage.client.operations import Call, Operation, T
+from moorage.client.watching import Cursor, Outcomes
+from moorage.v1.scheduler_pb2 import WatchRequest
+from moorage.v1.scheduler_pb2_grpc import SchedulerStub
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same methods. Make it inside the loop that uses it."""
+
+    def __init__(self, server: str = DEFAULT_SERVER, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._server = server
+        self._timeout = timeout
+        self._channel = grpc.aio.insecure_channel(server, CHANNEL_OPTIONS)
+        self._stub = SchedulerStub(self._channel)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def apply(self, manifests: Iterable[values.Manifest]) -> values.ApplyResult:
+        return await self._run(operations.apply(manifests))
+
+    async def wait(
+        self, applied: values.ApplyResult, *, timeout: float | None = None
+    ) -> dict[str, values.PodState]:
+        deadline = Deadline(timeout)
+        outcomes = Outcomes(applied)
+        await self._run(outcomes.add_controlled_pods())
+        while not outcomes.decided and not deadline.falls_within(0):
+            events = self.watch(revision=outcomes.revision, timeout=deadline.remaining())
+            try:
+                async with aclosing(events):
+                    async for event in events:
+                        outcomes.hear(event)
+                        if outcomes.decided:
+                            break
+                break
+            except RevisionExpired:
+                await self._run(outcomes.catch_up())
+        return outcomes.by_pod()
+
+    async def watch(
+        self,
+        *,
+        revision: int | None = None,
+        namespace: str = "",
+        selector: str = "",
+        timeout: float | None = None,
+    ) -> AsyncGenerator[values.PodEvent, None]:
+        request = WatchRequest(revision=revision, namespace=namespace, label_selector=selector)
+        cursor = Cursor(self._server, self._timeout, request, timeout)
+        while True:
+            stream = self._stub.Watch(cursor.request, timeout=cursor.deadline.remaining())
+            try:
+                async for response in stream:
+                    cursor.advance(response)
+                    for event in wire.pod_events(response):
+                        yield event
+            except grpc.RpcError as error:
+                if (delay := cursor.delay_after(error)) is None:
+                    return
+                await asyncio.sleep(delay)
+            finally:
+                stream.cancel()
+
+    async def delete(self, references: Iterable[values.Reference]) -> list[bool]:
+        return await self._run(operations.delete(references))
+
+    async def finish(self, name: str, *, namespace: str = "default", failed: bool = False) -> None:
+        await self._run(operations.finish(name, namespace, failed))
+
+    async def get(self, reference: values.Reference) -> dict[str, Any]:
+        return await self._run(operations.get(reference))
+
+    async def list_objects(
+        self, kind: str, *, namespace: str = "", selector: str = ""
+    ) -> values.Listing:
+        return await self._run(operations.list_objects(kind, namespace, selector))
+
+    async def explain(self, pod: values.Reference | values.Manifest) -> values.Explanation:
+        return await self._run(operations.explain(pod))
+
+    async def usage(self) -> list[values.NodeUsage]:
+        return await self._run(operations.usage())
+
+    async def queues(self, *, limit: int = 10) -> list[values.Queue]:
+        return await self._run(operations.queues(limit))
+
+    async def progress(self, name: str, *, namespace: str = "default") -> values.PodProgress:
+        return await self._run(operations.progress(name, namespace))
+
+    async def _run(self, operation: Operation[T]) -> T:
+        response = None
+        while True:
+            try:
+                call = operation.send(response)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            response = await self._call(call)
+
+    async def _call(self, call: Call) -> Any:
+        method = getattr(self._stub, call.method)
+        retries = Retries(self._server, self._timeout)
+        while True:
+            try:
+                return await method(call.request, timeout=retries.deadline.remaining())
+            except grpc.RpcError as error:
+                await asyncio.sleep(retries.delay_after(error))

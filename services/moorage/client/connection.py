@@ -1,0 +1,54 @@
+"""How both clients connect, and when they try again."""
+
+import time
+
+import grpc
+
+from moorage.client.errors import translate
+
+DEFAULT_SERVER = "127.0.0.1:7070"
+DEFAULT_TIMEOUT = 30.0
+
+CHANNEL_OPTIONS = (
+    # An explanation holds a verdict for every node.
+    ("grpc.max_receive_message_length", 256 << 20),
+    # By default gRPC waits up to two minutes before it reconnects.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # `http_proxy` is set for the web, and would send even loopback calls there.
+    ("grpc.enable_http_proxy", 0),
+)
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 0.5
+
+
+class Deadline:
+    """A moment on the monotonic clock, or never."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._end = None if seconds is None else time.monotonic() + seconds
+
+    def remaining(self) -> float | None:
+        return None if self._end is None else max(0.0, self._end - time.monotonic())
+
+    def falls_within(self, seconds: float) -> bool:
+        return self._end is not None and self._end - time.monotonic() <= seconds
+
+
+class Retries:
+    """Spaces the attempts at a call, for as long as the server is unavailable and time is left."""
+
+    def __init__(self, server: str, seconds: float | None) -> None:
+        self.deadline = Deadline(seconds)
+        self._server = server
+        self._delay = _FIRST_DELAY
+
+    def delay_after(self, error: grpc.RpcError) -> float:
+        """How long to pause before the next attempt. Raises if there is to be none."""
+        delay = self._delay
+        # The last attempt needs time to fail by itself, which says more than a missed deadline.
+        if error.code() is not grpc.StatusCode.UNAVAILABLE or self.deadline.falls_within(2 * delay):
+            raise translate(error, self._server) from None
+        self._delay = min(2 * delay, _LONGEST_DELAY)
+        return delay

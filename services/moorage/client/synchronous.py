@@ -1,0 +1,155 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any, Self
+
+import grpc
+
+from moorage.client import operations, values, wire
+from moorage.client.connection import (
+    CHANNEL_OPTIONS,
+    DEFAULT_SERVER,
+    DEFAULT_TIMEOUT,
+    Deadline,
+    Retries,
+)
+from moorage.client.errors import RevisionExpired
+from moorage.client.operations import Call, Operation, T
+from moorage.client.watching import Cursor, Outcomes
+from moorage.v1.scheduler_pb2 import WatchRequest, WatchResponse
+from moorage.v1.scheduler_pb2_grpc import SchedulerStub
+
+
+class Client:
+    """Talks to a queue service. Threads may share one.
+
+    While the server is unavailable a call is repeated, for up to `timeout` seconds.
+    """
+
+    def __init__(self, server: str = DEFAULT_SERVER, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._server = server
+        self._timeout = timeout
+        self._channel = grpc.insecure_channel(server, CHANNEL_OPTIONS)
+        self._stub = SchedulerStub(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def apply(self, manifests: Iterable[values.Manifest]) -> values.ApplyResult:
+        """Creates or updates objects, in order. Up to 1,000 objects and 4 MiB are all or none."""
+        return self._run(operations.apply(manifests))
+
+    def wait(
+        self, applied: values.ApplyResult, *, timeout: float | None = None
+    ) -> dict[str, values.PodState]:
+        """The state of each applied pod, and of the applied controllers' pods, by namespace/name.
+
+        Returns when none of them waits for a node, or when `timeout` seconds have passed.
+        """
+        deadline = Deadline(timeout)
+        outcomes = Outcomes(applied)
+        self._run(outcomes.add_controlled_pods())
+        while not outcomes.decided and not deadline.falls_within(0):
+            events = self.watch(revision=outcomes.revision, timeout=deadline.remaining())
+            try:
+                with closing(events):
+                    for event in events:
+                        outcomes.hear(event)
+                        if outcomes.decided:
+                            break
+                break
+            except RevisionExpired:
+                self._run(outcomes.catch_up())
+        return outcomes.by_pod()
+
+    def watch(
+        self,
+        *,
+        revision: int | None = None,
+        namespace: str = "",
+        selector: str = "",
+        timeout: float | None = None,
+    ) -> Generator[values.PodEvent, None, None]:
+        """What happens to pods after `revision`, or from the first iteration on.
+
+        A broken stream is resumed with no event lost or repeated. Ends after `timeout` seconds.
+        """
+        request = WatchRequest(revision=revision, namespace=namespace, label_selector=selector)
+        cursor = Cursor(self._server, self._timeout, request, timeout)
+        with closing(follow(self._stub, cursor)) as responses:
+            for response in responses:
+                yield from wire.pod_events(response)
+
+    def delete(self, references: Iterable[values.Reference]) -> list[bool]:
+        """Deletes objects, in order, and says for each whether it existed."""
+        return self._run(operations.delete(references))
+
+    def finish(self, name: str, *, namespace: str = "default", failed: bool = False) -> None:
+        """Marks a pod as succeeded or failed. It stays listed, and holds no room."""
+        self._run(operations.finish(name, namespace, failed))
+
+    def get(self, reference: values.Reference) -> dict[str, Any]:
+        """One stored object, as a manifest."""
+        return self._run(operations.get(reference))
+
+    def list_objects(self, kind: str, *, namespace: str = "", selector: str = "") -> values.Listing:
+        """The objects of a kind, in one namespace or in all."""
+        return self._run(operations.list_objects(kind, namespace, selector))
+
+    def explain(self, pod: values.Reference | values.Manifest) -> values.Explanation:
+        """Judges a stored pod, or a manifest's, against every node. Changes nothing."""
+        return self._run(operations.explain(pod))
+
+    def usage(self) -> list[values.NodeUsage]:
+        """How full each node is."""
+        return self._run(operations.usage())
+
+    def queues(self, *, limit: int = 10) -> list[values.Queue]:
+        """Each scheduling queue's size, and its first `limit` pods."""
+        return self._run(operations.queues(limit))
+
+    def progress(self, name: str, *, namespace: str = "default") -> values.PodProgress:
+        """A pod's place in the queues, what it waits for, and its recent moves."""
+        return self._run(operations.progress(name, namespace))
+
+    def _run(self, operation: Operation[T]) -> T:
+        response = None
+        while True:
+            try:
+                call = operation.send(response)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            response = send(self._stub, call, Retries(self._server, self._timeout))
+
+
+def send(stub: object, call: Call, retries: Retries) -> Any:
+    method = getattr(stub, call.method)
+    while True:
+        try:
+            return method(call.request, timeout=retries.deadline.remaining())
+        except grpc.RpcError as error:
+            time.sleep(retries.delay_after(error))
+
+
+def follow(stub: SchedulerStub, cursor: Cursor) -> Generator[WatchResponse, None, None]:
+    while True:
+        stream = stub.Watch(cursor.request, timeout=cursor.deadline.remaining())
+        try:
+            for response in stream:
+                cursor.advance(response)
+                yield response
+        except grpc.RpcError as error:
+            if (delay := cursor.delay_after(error)) is None:
+                return
+            time.sleep(delay)
+        finally:
+            stream.cancel()
