@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from moorage.client import Client
 
 REQUEST_TIMEOUT = 10.0
+_WHAT = "Such as: pods; nodes,pods; pod web db; pod/web node/n1."
+_POD = "A stored pod, as NAME or NAMESPACE/NAME."
 
 app = typer.Typer()
 
@@ -94,7 +96,7 @@ def apply(
 
 @app.command()
 def delete(
-    words: Annotated[list[str] | None, Argument(metavar="KIND NAME")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="WHAT", help=_WHAT)] = None,
     files: Annotated[list[str] | None, _FILES] = None,
     namespace: FileNamespace = None,
     all_namespaces: AllNamespaces = False,
@@ -127,7 +129,7 @@ def delete(
 
 @app.command()
 def finish(
-    pods: Annotated[list[str], Argument(metavar="POD")],
+    pods: Annotated[list[str], Argument(metavar="POD", help=_POD)],
     namespace: Namespace = "default",
     failed: Annotated[bool, Option("--failed", help="As failed, not succeeded.")] = False,
     server: Server = DEFAULT_ADDRESS,
@@ -143,7 +145,7 @@ def finish(
 
 @app.command()
 def get(
-    words: Annotated[list[str], Argument(metavar="KIND [NAME]")],
+    words: Annotated[list[str], Argument(metavar="WHAT", help=_WHAT)],
     namespace: Namespace = "default",
     all_namespaces: AllNamespaces = False,
     selector: Selector = "",
@@ -161,7 +163,7 @@ def get(
 
 @app.command()
 def describe(
-    words: Annotated[list[str], Argument(metavar="KIND [NAME]")],
+    words: Annotated[list[str], Argument(metavar="WHAT", help=_WHAT)],
     namespace: Namespace = "default",
     all_namespaces: AllNamespaces = False,
     selector: Selector = "",
@@ -196,7 +198,7 @@ def watch(
 
 @app.command()
 def explain(
-    pods: Annotated[list[str] | None, Argument(metavar="POD")] = None,
+    pods: Annotated[list[str] | None, Argument(metavar="POD", help=_POD)] = None,
     files: Annotated[list[str] | None, _FILES] = None,
     namespace: FileNamespace = None,
     output: Format = "table",
@@ -214,7 +216,7 @@ def explain(
 
 @app.command()
 def queues(
-    pods: Annotated[list[str] | None, Argument(metavar="POD")] = None,
+    pods: Annotated[list[str] | None, Argument(metavar="POD", help=_POD)] = None,
     namespace: Namespace = "default",
     limit: Annotated[
         int, Option(min=0, max=1000, metavar="N", help="How many pods to show from each queue.")

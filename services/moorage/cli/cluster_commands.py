@@ -174,7 +174,9 @@ app.add_typer(config_app, name="config")
 
 
 @config_app.command()
-def check(file: Annotated[str, Argument(metavar="FILE")]) -> None:
+def check(
+    file: Annotated[str, Argument(metavar="FILE", help="A KubeSchedulerConfiguration.")],
+) -> None:
     """Check a configuration, and show each effective setting and where it came from."""
     from moorage.cli.views.configuration import show_configuration
 

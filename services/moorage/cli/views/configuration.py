@@ -7,6 +7,8 @@ from moorage.config.load import load_config
 from moorage.objects.errors import InvalidInput
 from moorage.plugins.registry import catalog
 
+_NAME_WIDTH = 40
+
 
 def show_configuration(file: str) -> None:
     (manifest,) = read_configuration(file).manifests
@@ -19,10 +21,10 @@ def show_configuration(file: str) -> None:
     sections = describe(config, plugins)
     for section in sections:
         heading(section.title)
-        indent = max((len(row.setting) for row in section.rows), default=0) + 5
+        indent = min(max((len(row.setting) for row in section.rows), default=0), _NAME_WIDTH) + 4
         for setting, value, source in section.rows:
             if source == DEFAULT:
-                paragraph(value, indent, label=f"  {setting}")
+                paragraph(value, indent, label=f"  {setting}  ")
             else:
-                label = Styled(f"  {setting}", "strong")
+                label = Styled(f"  {setting}  ", "strong")
                 paragraph(f"{value}   (from {source})", indent, label=label, style="strong")
