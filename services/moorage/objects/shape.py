@@ -26,6 +26,21 @@ class Claim(Struct, frozen=True, array_like=True):
     key: str
 
 
+class Disk(Struct, frozen=True, array_like=True):
+    """The use of an inline disk, which pods on one node can share only if all just read it."""
+
+    name: tuple[str, ...]
+    read_only: bool
+
+
+class Ephemeral(Struct, frozen=True, array_like=True):
+    """The keys of the claims that are made for one pod, and that pod."""
+
+    keys: tuple[str, ...]
+    pod_name: str
+    pod_uid: str
+
+
 class PodShape(Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
     """Shapes are shared, so never change one. Amounts are as `quantity.amount` gives them."""
 
@@ -55,14 +70,16 @@ class PodShape(Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
     images: tuple[str, ...] = ()
     """One for each container, init container and image volume."""
     claims: tuple[Claim, ...] = ()
+    ephemeral: Ephemeral | None = None
     volumes: tuple[Volume, ...] = ()
-    """Those that are not plain claims."""
+    """Those that are given inline, without a claim."""
+    disks: tuple[Disk, ...] = ()
     has_resource_claims: bool = False
 
     @property
     def traits(self) -> tuple[Hashable, ...]:
         """What the pod has, besides labels and requests, that affects other pods."""
-        return self.terms + self.host_ports + self.claims
+        return self.terms + self.host_ports + self.claims + self.disks
 
     @cached_property
     def group_key(self) -> Hashable:
@@ -104,7 +121,9 @@ def shape_of(pod: Pod) -> PodShape:
         host_ports=_host_ports(spec),
         images=tuple(images),
         claims=_claims(pod) if spec.volumes else (),
-        volumes=tuple(v for v in spec.volumes if not (v.persistent_volume_claim or v.image)),
+        ephemeral=_ephemeral(pod) if spec.volumes else None,
+        volumes=tuple(v for v in spec.volumes if not (_claim_key(pod, v) or v.image)),
+        disks=_disks(spec) if spec.volumes else (),
         has_resource_claims=bool(spec.resource_claims),
     )
 
@@ -125,11 +144,31 @@ def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
 
 
 def _claims(pod: Pod) -> tuple[Claim, ...]:
-    names = [
-        volume.persistent_volume_claim.claim_name
-        if volume.persistent_volume_claim
-        else f"{pod.metadata.name}-{volume.name}"
-        for volume in pod.spec.volumes
-        if volume.persistent_volume_claim or volume.ephemeral
-    ]
-    return tuple(Claim(f"{pod.metadata.namespace}/{name}") for name in dict.fromkeys(names))
+    keys = dict.fromkeys(_claim_key(pod, volume) for volume in pod.spec.volumes)
+    return tuple(Claim(key) for key in keys if key)
+
+
+def _ephemeral(pod: Pod) -> Ephemeral | None:
+    keys = tuple(_claim_key(pod, volume) for volume in pod.spec.volumes if volume.ephemeral)
+    return Ephemeral(keys, pod.metadata.name, pod.metadata.uid) if keys else None
+
+
+def _claim_key(pod: Pod, volume: Volume) -> str:
+    if volume.persistent_volume_claim:
+        return f"{pod.metadata.namespace}/{volume.persistent_volume_claim.claim_name}"
+    return f"{pod.key}-{volume.name}" if volume.ephemeral else ""
+
+
+def _disks(spec: PodSpec) -> tuple[Disk, ...]:
+    disks = []
+    for volume in spec.volumes:
+        if gce := volume.gce_persistent_disk:
+            disks.append(Disk(("gce", gce.pd_name), gce.read_only))
+        elif ebs := volume.aws_elastic_block_store:
+            # Not even readers can share one.
+            disks.append(Disk(("ebs", ebs.volume_id), False))
+        elif iscsi := volume.iscsi:
+            disks.append(Disk(("iscsi", iscsi.iqn), iscsi.read_only))
+        elif rbd := volume.rbd:
+            disks += [Disk(("rbd", at, rbd.pool, rbd.image), rbd.read_only) for at in rbd.monitors]
+    return tuple(dict.fromkeys(disks))

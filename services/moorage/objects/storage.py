@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import field
+from msgspec.structs import replace
 
 from moorage.objects.disks import InTreeDisks
 from moorage.objects.meta import LabelSelector, Model, Object, ObjectMeta
@@ -13,6 +14,9 @@ AccessMode = Annotated[
     str, one_of("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
 ]
 VolumeMode = Annotated[str, one_of("Filesystem", "Block")]
+
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 _DEFAULT_CLASS_ANNOTATIONS = (
@@ -88,6 +92,20 @@ class PersistentVolumeClaim(Object, frozen=True, kw_only=True):
         """None asks for the default class, and "" for a volume without a class."""
         return self.metadata.annotations.get(_CLASS_ANNOTATION, self.spec.storage_class_name)
 
+    @property
+    def is_bound(self) -> bool:
+        return bool(self.spec.volume_name) and BIND_COMPLETED in self.metadata.annotations
+
+    @property
+    def selected_node(self) -> str | None:
+        """The node for which a volume is to be provisioned."""
+        return self.metadata.annotations.get(SELECTED_NODE)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether neither a volume nor a node has been chosen for it."""
+        return not self.spec.volume_name and self.selected_node is None
+
 
 class PersistentVolumeClaimTemplate(Model, frozen=True, kw_only=True):
     metadata: ObjectMeta = ObjectMeta()
@@ -158,3 +176,37 @@ class VolumeAttachmentSpec(Model, frozen=True, kw_only=True):
 
 class VolumeAttachment(Object, frozen=True, kw_only=True):
     spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
+
+
+def keep_binding(old: Object, new: Object) -> Object:
+    """The object to store when `new` is applied over `old`.
+
+    A manifest that is applied again does not undo the binding of a claim or a volume, which could
+    then be promised twice. What comes from a real cluster is the whole truth, and is left alone.
+    """
+    if new.metadata.resource_version:
+        return new
+    if isinstance(old, PersistentVolume) and isinstance(new, PersistentVolume):
+        return _keep_claim_ref(old, new)
+    if isinstance(old, PersistentVolumeClaim) and isinstance(new, PersistentVolumeClaim):
+        return _keep_choice(old, new)
+    return new
+
+
+def _keep_claim_ref(old: PersistentVolume, new: PersistentVolume) -> PersistentVolume:
+    was, now = old.spec.claim_ref, new.spec.claim_ref
+    if was is None or now not in (None, replace(was, uid="")):
+        return new
+    return replace(new, spec=replace(new.spec, claim_ref=was), status=old.status)
+
+
+def _keep_choice(old: PersistentVolumeClaim, new: PersistentVolumeClaim) -> PersistentVolumeClaim:
+    if old.is_open or not new.is_open:
+        return new
+    notes = old.metadata.annotations
+    kept = {key: notes[key] for key in (BIND_COMPLETED, SELECTED_NODE) if key in notes}
+    metadata = replace(new.metadata, annotations=new.metadata.annotations | kept)
+    spec = replace(
+        new.spec, volume_name=old.spec.volume_name, storage_class_name=old.spec.storage_class_name
+    )
+    return replace(new, metadata=metadata, spec=spec, status=old.status)
