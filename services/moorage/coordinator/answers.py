@@ -1,0 +1,54 @@
+"""Answers to questions that only the coordinator's copy of the cluster can settle."""
+
+from bisect import bisect_right
+
+from moorage.cluster.state import Cluster
+from moorage.coordinator.view import View
+from moorage.framework.explain import explain
+from moorage.objects.shape import PodInfo, decode_shape
+from moorage.v1 import scheduler_pb2 as pb
+from moorage.v1.internal_pb2 import JudgeRequest
+
+_USAGE_PAGE = 2000
+
+
+def explanation(view: View, request: JudgeRequest) -> pb.ExplainResponse:
+    pod = PodInfo(request.key, "", decode_shape(request.shape))
+    found = explain(pod, view.profiles, is_stored=request.stored)
+    namespace, _, name = request.key.partition("/")
+    response = pb.ExplainResponse(
+        namespace=namespace, name=name, node=found.node, message=found.message
+    )
+    for verdict in found.verdicts:
+        response.nodes.add(
+            name=verdict.name,
+            feasible=not verdict.plugin,
+            plugin=verdict.plugin,
+            reasons=verdict.reasons,
+            scores=verdict.scores,
+            total=sum(verdict.scores.values()),
+        )
+    if found.preemption:
+        response.preemption.node = found.preemption.node
+        response.preemption.victims.extend(victim.pod.key for victim in found.preemption.victims)
+    return response
+
+
+def usage(cluster: Cluster, after: str) -> pb.ListUsageResponse:
+    nodes, resources = cluster.nodes, cluster.resources
+    names = nodes.derived("sorted names", lambda: sorted(nodes.rows))
+    start = bisect_right(names, after)
+    page = names[start : start + _USAGE_PAGE]
+    response = pb.ListUsageResponse(
+        next_page_token=page[-1] if names[start + _USAGE_PAGE :][:1] else ""
+    )
+    rows = [nodes.rows[name] for name in page]
+    columns = (table[:, rows].T.tolist() for table in (resources.allocatable, resources.requested))
+    for name, offered, held in zip(page, *columns, strict=True):
+        lines = {r: line for r, line in resources.lines.items() if offered[line] or held[line]}
+        response.nodes.add(
+            name=name,
+            allocatable={resource: offered[line] for resource, line in lines.items()},
+            requested={resource: held[line] for resource, line in lines.items()},
+        )
+    return response

@@ -1,0 +1,96 @@
+"""Writes a cycle's outcomes, in order, up to the first that the store has overtaken."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage.coordinator.parking import Parked, Parking
+from moorage.coordinator.upkeep import Upkeep
+from moorage.coordinator.view import View
+from moorage.framework.outcomes import Placement, Plan, Rejection
+from moorage.objects.decode import encode
+from moorage.store import keys, records, writing
+from moorage.store.keys import Queue
+from moorage.store.reading import StoredPod, read_pods
+from moorage.store.records import Binding, History, PodChange, PodRecord
+from moorage.store.transaction import Transaction
+
+
+class Batch(NamedTuple):
+    revision: int
+    now: float
+    """By Redis's clock, at the take."""
+    records: Sequence[PodRecord]
+    histories: Sequence[History | None]
+
+
+class Committer:
+    def __init__(self, view: View, lease: str, parking: Parking, upkeep: Upkeep) -> None:
+        self._view = view
+        self._lease = lease
+        self._parking = parking
+        self._upkeep = upkeep
+
+    async def commit(self, batch: Batch, plan: Plan) -> Transaction:
+        """Cuts the plan to what was written. The other pods stay in flight until the next take."""
+        view = self._view
+        while True:
+            victims = await self._read_victims(plan)
+            transaction, failed = self._build(batch, plan, victims)
+            revision, conflicts = await transaction.write(view.store)
+            if not conflicts:
+                view.note_commit(transaction, revision)
+                self._parking.park(failed)
+                return transaction
+            plan.cut(conflicts[0], view.cluster)
+
+    async def _read_victims(self, plan: Plan) -> dict[str, StoredPod]:
+        wanted = [
+            (turn, victim.pod)
+            for turn, outcome in enumerate(plan.outcomes)
+            if type(outcome) is Placement and outcome.victims
+            for victim in outcome.victims
+        ]
+        if not wanted:
+            return {}
+        found = (await read_pods(self._view.store, [pod.key for _, pod in wanted])).pods
+        for turn, pod in wanted:
+            stored = found.get(pod.key)
+            if stored is None or stored.record.uid != pod.uid or stored.binding is None:
+                plan.cut(turn, self._view.cluster)
+        return found
+
+    def _build(
+        self, batch: Batch, plan: Plan, victims: dict[str, StoredPod]
+    ) -> tuple[Transaction, list[tuple[Rejection, Parked]]]:
+        transaction, failed = Transaction(self._lease, since=batch.revision), []
+        for turn, outcome in enumerate(plan.outcomes):
+            record, transaction.tag = batch.records[turn], turn
+            transaction.take_from(Queue.INFLIGHT, record.ticket)
+            if isinstance(outcome, Rejection):
+                history = batch.histories[turn]
+                parked = self._parking.fail(transaction, record, history, outcome, batch.now)
+                failed.append((outcome, parked))
+            else:
+                for victim in outcome.victims:
+                    self._preempt(transaction, victims[victim.pod.key], record.key, batch.now)
+                _place(transaction, record, outcome, batch.now)
+        return transaction, failed
+
+    def _preempt(self, transaction: Transaction, victim: StoredPod, by: str, now: float) -> None:
+        if victim.node:
+            change = PodChange("preempted", victim.record, victim.binding, preemptor=by)
+            self._upkeep.evict(transaction, victim, change, now)
+        else:
+            writing.release(transaction, victim, now)
+
+
+def _place(transaction: Transaction, record: PodRecord, placement: Placement, now: float) -> None:
+    transaction.expect_untouched("Node", placement.node)
+    for _, obj in placement.objects:
+        transaction.expect_untouched(obj.kind, obj.key)
+        writing.put_object(transaction, obj.kind, obj.key, encode(obj), 0)
+    binding = Binding(placement.node, placement.order, now, bool(placement.waits_for))
+    transaction.set(keys.BINDINGS, record.key, records.encode(binding))
+    if binding.reserved:
+        transaction.enqueue(Queue.RESERVED, record.ticket, now)
+    transaction.changes.append(PodChange("placed", record, binding))

@@ -1,0 +1,148 @@
+"""Placements that hold their room while Permit and PreBind plugins take their time."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+from moorage.coordinator.parking import Parking
+from moorage.coordinator.view import View
+from moorage.framework.outcomes import Failure, Placement, Rejection
+from moorage.framework.plugin import Unschedulable
+from moorage.store import queues, records, writing
+from moorage.store.keys import Queue
+from moorage.store.reading import PAGE, read_pods
+from moorage.store.records import PodChange
+from moorage.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Reservation:
+    placement: Placement
+    task: asyncio.Task[Failure | None]
+
+
+class Reservations:
+    def __init__(self, view: View, lease: str, parking: Parking, ring: Callable[[], None]) -> None:
+        self._view = view
+        self._lease = lease
+        self._parking = parking
+        self._ring = ring
+        self._open: dict[str, _Reservation] = {}
+        self._decided: dict[str, None] = {}
+        self._post_binds: set[asyncio.Task[None]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._open or self._post_binds)
+
+    async def recover(self) -> None:
+        """Releases an earlier leader's reservations, whose plugins died with it."""
+        store = self._view.store
+        while tickets := await queues.first_tickets(store, Queue.RESERVED, PAGE):
+            reading = await read_pods(store, [records.read_ticket(ticket)[2] for ticket in tickets])
+            transaction = Transaction(self._lease)
+            for pod in reading.pods.values():
+                if pod.binding and pod.binding.reserved:
+                    writing.release(transaction, pod, reading.now)
+            await transaction.write(store)
+
+    def follow(self, placement: Placement) -> None:
+        """Takes a placement that has been committed."""
+        if not placement.waits_for:
+            if placement.pipeline.post_binders:
+                task = asyncio.create_task(self._post_bind(placement))
+                self._post_binds.add(task)
+                task.add_done_callback(self._finish_post_bind)
+            return
+        key, waiting = placement.pod.key, asyncio.create_task(self._wait(placement))
+        self._open[key] = _Reservation(placement, waiting)
+        waiting.add_done_callback(lambda task: self._note_decided(key, task))
+
+    def note(self, change: PodChange) -> None:
+        """Gives up a reservation that the store no longer has."""
+        key, binding = change.record.key, change.binding
+        if key in self._open and (change.is_gone or not (binding and binding.reserved)):
+            self._decided.pop(key, None)
+            reservation = self._open.pop(key)
+            reservation.task.cancel()
+            reservation.placement.unreserve()
+
+    def close(self) -> None:
+        for reservation in self._open.values():
+            reservation.task.cancel()
+            reservation.placement.unreserve()
+        for task in self._post_binds:
+            task.cancel()
+
+    async def step(self) -> int:
+        """Binds or releases the pods whose plugins have answered. Returns how many it bound."""
+        view = self._view
+        if not self._decided:
+            return 0
+        reading = await read_pods(view.store, list(islice(self._decided, PAGE)))
+        await view.catch_up(reading.revision)
+        transaction, bound, failed = Transaction(self._lease), [], []
+        for key, stored in reading.pods.items():
+            if key not in self._decided:
+                continue
+            placement, failure = self._open[key].placement, self._open[key].task.result()
+            if failure is None:
+                writing.confirm(transaction, stored, reading.now)
+                bound.append(placement)
+            else:
+                writing.unreserve(transaction, stored)
+                rejection = Rejection(placement.pod, failure)
+                parked = self._parking.fail(
+                    transaction, stored.record, stored.history, rejection, reading.now
+                )
+                failed.append((rejection, parked))
+        revision, conflicts = await transaction.write(view.store)
+        if conflicts:
+            self._ring()
+            return 0
+        for placement in bound:
+            del self._open[placement.pod.key], self._decided[placement.pod.key]
+            placement.waits_for = ()
+            self.follow(placement)
+        # The log's echo of the releases unreserves them. A pod must not be woken by its own.
+        await view.catch_up(revision)
+        for rejection, _ in failed:
+            rejection.changes_seen = len(view.cluster.changes or ())
+        self._parking.park(failed)
+        self._ring()
+        return len(bound)
+
+    async def _wait(self, placement: Placement) -> Failure | None:
+        limit = self._view.profiles.config.max_reserved
+        deadline = asyncio.get_running_loop().time() + limit
+        for stage in placement.waits_for:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await stage.call(placement.pod, placement.node)
+            except TimeoutError:
+                return Failure.by(stage, f"no answer within {limit:g}s")
+            except Unschedulable as refusal:
+                return Failure.by(stage, str(refusal))
+            except Exception as error:
+                return Failure(str(stage.failed(error)), is_error=True)
+        return None
+
+    def _note_decided(self, key: str, task: asyncio.Task[Failure | None]) -> None:
+        if key in self._open and self._open[key].task is task:
+            self._decided[key] = None
+            self._ring()
+
+    async def _post_bind(self, placement: Placement) -> None:
+        for stage in placement.pipeline.post_binders:
+            try:
+                async with asyncio.timeout(self._view.profiles.config.max_reserved):
+                    await stage.call(placement.pod, placement.node)
+            except Exception as error:
+                log.error("%s: %s", placement.pod.key, stage.failed(error))
+
+    def _finish_post_bind(self, task: asyncio.Task[None]) -> None:
+        self._post_binds.discard(task)
+        self._ring()

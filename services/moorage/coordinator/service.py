@@ -1,0 +1,119 @@
+"""Leads while it holds the lease, and stands by otherwise."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from grpc import StatusCode
+
+from moorage.coordinator import answers
+from moorage.coordinator.crew import Crew
+from moorage.coordinator.leader import Leader
+from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.view import View
+from moorage.runtime.host import Host
+from moorage.runtime.rpc import Refused, handler
+from moorage.store import presence
+from moorage.store.errors import StoreError, UnusableStore
+from moorage.v1 import internal_pb2 as pb
+from moorage.v1 import scheduler_pb2 as public
+from moorage.v1.internal_pb2_grpc import add_CoordinatorServicer_to_server
+
+log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+_POLL = 0.2
+
+
+class Service:
+    serves: tuple[str, ...] = ("moorage.v1.Coordinator",)
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._crew = Crew(host.heartbeat, host.settings.seed)
+        self._metrics = Metrics(host)
+        self._lease = ""
+        self.leader: Leader | None = None
+        add_CoordinatorServicer_to_server(self, host.server)  # type: ignore[arg-type]
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._serve_a_term()
+            except UnusableStore:
+                raise
+            except StoreError as error:
+                # Whatever was under way, a reload and a new lease make its outcome irrelevant.
+                log.warning("reloading: %s", error)
+                await asyncio.sleep(_POLL)
+
+    async def _serve_a_term(self) -> None:
+        host, heartbeat = self._host, self._host.heartbeat
+        view = View(host.store, host.settings.seed)
+        await view.load()
+        lease = secrets.token_hex(16)
+        while not await presence.acquire(host.store, lease, self._lease, heartbeat.service.address):
+            await asyncio.sleep(_POLL)
+            await view.catch_up()
+        self._lease = heartbeat.lease = lease
+        log.info(
+            "leading, with %d nodes and %d pods on them",
+            len(view.cluster.nodes),
+            len(view.cluster.pods),
+        )
+        self.leader = Leader(host, view, lease, self._crew, self._metrics)
+        try:
+            async with self._crew.gathered():
+                await self.leader.run()
+        finally:
+            self.leader = None
+
+    @handler
+    async def Sync(self, _: public.SyncRequest) -> public.SyncResponse:
+        await self._between_cycles(Leader.sync)
+        return public.SyncResponse()
+
+    @handler
+    async def Explain(self, request: pb.JudgeRequest) -> public.ExplainResponse:
+        return await self._from_view(lambda view: answers.explanation(view, request))
+
+    @handler
+    async def ListUsage(self, request: public.ListUsageRequest) -> public.ListUsageResponse:
+        return await self._from_view(lambda view: answers.usage(view.cluster, request.page_token))
+
+    @handler
+    async def AwaitWorkers(self, request: pb.AwaitWorkersRequest) -> pb.AwaitWorkersResponse:
+        while not (self.leader and self._crew.is_complete(request.count)):
+            self._host.heartbeat.beat_now()
+            await asyncio.sleep(0.01)
+        return pb.AwaitWorkersResponse()
+
+    @handler
+    async def Pause(self, _: pb.PauseRequest) -> pb.PauseResponse:
+        await self._between_cycles(Leader.pause, stepped_only=True)
+        return pb.PauseResponse()
+
+    @handler
+    async def Settle(self, _: pb.SettleRequest) -> pb.SettleResponse:
+        return pb.SettleResponse(
+            revision=await self._between_cycles(Leader.settle, stepped_only=True)
+        )
+
+    async def _from_view(self, answer: Callable[[View], Answer]) -> Answer:
+        async def job(leader: Leader) -> Answer:
+            await leader.view.catch_up()
+            return answer(leader.view)
+
+        return await self._between_cycles(job)
+
+    async def _between_cycles(
+        self, job: Callable[[Leader], Awaitable[Answer]], stepped_only: bool = False
+    ) -> Answer:
+        if stepped_only and not self._host.settings.stepped:
+            raise Refused(StatusCode.FAILED_PRECONDITION, "this coordinator is not stepped")
+        if self.leader is None:
+            raise Refused(StatusCode.UNAVAILABLE, "this coordinator does not lead")
+        return await self.leader.submit(job)

@@ -1,0 +1,113 @@
+"""What Kubernetes' controllers would do: make and remove pods as their owners and nodes change."""
+
+import logging
+from itertools import groupby, islice
+
+from moorage.controllers import Create, remake
+from moorage.coordinator.view import View
+from moorage.objects.decode import decode
+from moorage.objects.errors import InvalidInput
+from moorage.objects.pod import Pod
+from moorage.store import intake, keys, records, writing
+from moorage.store.errors import StoreFull
+from moorage.store.reading import PAGE, StoredPod, read_pods, read_tombstones
+from moorage.store.records import PodChange
+from moorage.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, view: View, lease: str) -> None:
+        self._view = view
+        self._lease = lease
+        self.created = 0
+        """How many pods it has queued; for the reader to clear."""
+
+    async def step(self) -> bool:
+        """Does a bounded amount of work, and says whether there was any."""
+        worked = await self._clear_lost_nodes() or await self._reconcile() or await self._bury()
+        if worked:
+            await self._view.catch_up()
+        return worked
+
+    def evict(
+        self, transaction: Transaction, old: StoredPod, change: PodChange, now: float
+    ) -> None:
+        """Removes a pod, and makes it again if it has a controller that is not stored here."""
+        writing.remove_pod(transaction, old, change)
+        owned, namespace = old.record.ownership, old.record.key.partition("/")[0]
+        if owned is None:
+            return
+        if self._view.controllers.owns(namespace, owned.owner):
+            change.replaced = not (change.what == "lost" and owned.owner.startswith("DaemonSet/"))
+        elif manifest := remake(old.load()):
+            pod = decode(manifest, log.warning)
+            assert isinstance(pod, Pod)
+            if pod.key != old.record.key:
+                transaction.expect(keys.MANIFESTS, pod.key, None)
+            order = records.read_ticket(old.record.ticket)[0]
+            writing.create_pod(transaction, intake.stamped(pod, now), order, 0, now)
+            change.replaced = True
+
+    async def _clear_lost_nodes(self) -> bool:
+        view, cluster = self._view, self._view.cluster
+        lost = [
+            key for kind, key in view.tombstones if kind == "Node" and key not in cluster.nodes.rows
+        ]
+        stranded = list(
+            islice((key for node in lost for key in sorted(cluster.pods_on(node))), PAGE)
+        )
+        if not stranded:
+            return False
+        reading, transaction = await read_pods(view.store, stranded), Transaction(self._lease)
+        for old in reading.pods.values():
+            if old.binding and old.binding.node == cluster.pods[old.record.key].node:
+                transaction.expect(keys.objects("Node"), old.binding.node, None)
+                if old.binding.reserved:
+                    writing.release(transaction, old, reading.now)
+                else:
+                    self.evict(
+                        transaction, old, PodChange("lost", old.record, old.binding), reading.now
+                    )
+        await transaction.write(view.store)
+        return True
+
+    async def _reconcile(self) -> bool:
+        actions = self._view.controllers.reconcile(PAGE)
+        for _, alike in groupby(actions, lambda action: getattr(action, "controller", None)):
+            run = list(alike)
+            if isinstance(run[0], Create):
+                await self._create([action for action in run if isinstance(action, Create)])
+            else:
+                references = [(action.kind, action.key) for action in run]
+                await intake.delete(self._view.store, references, self._lease)
+        return bool(actions)
+
+    async def _create(self, actions: list[Create]) -> None:
+        view, controller = self._view, actions[0].controller
+        orders = [records.order_of(view.orders[controller], action.ordinal) for action in actions]
+        try:
+            objects = [decode(action.manifest, log.warning) for action in actions]
+            await intake.apply(view.store, objects, lease=self._lease, orders=orders)
+        except (InvalidInput, StoreFull) as error:
+            log.error("%s %s cannot make its pods: %s", *controller, error)
+            view.controllers.set_aside(controller)
+        else:
+            self.created += sum(action.kind == "Pod" for action in actions)
+
+    async def _bury(self) -> bool:
+        """Drops tombstones, now that nothing remains to be done about them."""
+        view = self._view
+        done = list(islice(view.tombstones, PAGE))
+        if not done:
+            return False
+        names = [f"{kind}/{key}" for kind, key in done]
+        transaction = Transaction(self._lease)
+        for name, stored in zip(names, await read_tombstones(view.store, names), strict=True):
+            transaction.expect(keys.TOMBSTONES, name, stored)
+            transaction.unset(keys.TOMBSTONES, name)
+        if not (await transaction.write(view.store)).conflicts:
+            for tombstone in done:
+                del view.tombstones[tombstone]
+        return True

@@ -1,0 +1,109 @@
+"""The coordinator's copy of the store: all nodes, and what the controllers need."""
+
+from collections.abc import Callable
+
+from moorage.controllers import Controllers
+from moorage.framework.profiles import Profiles
+from moorage.objects.controllers import Controller
+from moorage.objects.meta import Object
+from moorage.runtime.replica import Replica
+from moorage.store import keys, log
+from moorage.store.connection import Connection
+from moorage.store.intake import load_stored
+from moorage.store.log import Entry
+from moorage.store.records import PodChange
+from moorage.store.transaction import Transaction
+from moorage.store.writing import KINDS_WITH_PODS
+
+
+class View(Replica):
+    def __init__(self, store: Connection, seed: int) -> None:
+        super().__init__(store, seed)
+        self.controllers = Controllers()
+        self.orders: dict[tuple[str, str], int] = {}
+        """Where each controller's pods stand in line."""
+        self.tombstones: dict[tuple[str, str], None] = {}
+        """Deleted nodes and controllers whose pods may still exist."""
+        self.has_new_pods = False
+        """Set when a pod enters the active queue; for the leader to clear."""
+        self.on_pod: Callable[[PodChange], None] = lambda _: None
+        """Told of each change that the leader's own commits did not make."""
+        self.on_configure: Callable[[], None] = lambda: None
+        self._own_commits: set[int] = set()
+
+    async def load(self) -> None:
+        await super().load()
+        # A controller's pods are removed by showing the deletion again, now that they are known.
+        async for page in log.pages(self.store, keys.TOMBSTONES):
+            for name, stored in page.items():
+                kind, _, key = name.partition("/")
+                if kind != "Node" and self.cluster.find(kind, key) is None:
+                    self.controllers.put_object(load_stored(kind, stored))
+                    self.controllers.delete_object(kind, key)
+                self.tombstones[kind, key] = None
+
+    def note_commit(self, transaction: Transaction, revision: int) -> None:
+        """The merge has already made this commit's changes to the cluster.
+
+        Changes that were logged just before it are applied after it. None of them is about the
+        same pods or nodes, or the commit would have met a conflict.
+        """
+        if not transaction.changes:
+            return
+        for change in transaction.changes:
+            if isinstance(change, PodChange):
+                self._note_pod(change)
+        if revision == self.position.revision + 1:
+            self.position = self.position._replace(revision=revision)
+        else:
+            self._own_commits.add(revision)
+
+    def apply_entry(self, entry: Entry) -> None:
+        if entry.revision in self._own_commits:
+            self._own_commits.remove(entry.revision)
+        else:
+            super().apply_entry(entry)
+
+    def apply_pod(self, change: PodChange) -> None:
+        super().apply_pod(change)
+        self._note_pod(change)
+        self.on_pod(change)
+
+    def configure(self, profiles: Profiles) -> None:
+        super().configure(profiles)
+        self.on_configure()
+
+    def put_object(self, obj: Object, order: int) -> None:
+        super().put_object(obj, order)
+        self.controllers.put_object(obj)
+        if isinstance(obj, Controller):
+            self.orders[obj.kind, obj.key] = order
+
+    def delete_object(self, kind: str, key: str) -> None:
+        super().delete_object(kind, key)
+        self.controllers.delete_object(kind, key)
+        self.orders.pop((kind, key), None)
+        if kind in KINDS_WITH_PODS:
+            self.tombstones[kind, key] = None
+
+    def _note_pod(self, change: PodChange) -> None:
+        record, owned = change.record, change.record.ownership
+        if change.is_gone:
+            self.controllers.delete_pod(record.key)
+            return
+        if change.what == "stored" and not (change.binding or change.reason or record.finished):
+            self.has_new_pods = True
+        node = change.binding.node if change.binding else ""
+        if owned:
+            self.controllers.put_pod(
+                record.key,
+                record.uid,
+                owned.owner,
+                node,
+                record.finished,
+                revision=owned.revision,
+                pinned=owned.pinned,
+                terminating=owned.terminating,
+            )
+        elif change.what == "stored":
+            self.controllers.put_pod(record.key, record.uid, "", node, record.finished)

@@ -1,0 +1,151 @@
+"""The public API. protos/moorage/v1/scheduler.proto says what each call promises."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Any
+
+from grpc import StatusCode
+from msgspec.structs import replace
+
+from moorage.controllers import template_pod
+from moorage.objects.controllers import Controller
+from moorage.objects.errors import InvalidInput, InvalidObject
+from moorage.objects.kinds import KINDS, key_of
+from moorage.objects.pod import Pod
+from moorage.objects.selectors import parse_selector
+from moorage.objects.shape import encode_shape, shape_of
+from moorage.queue.decoding import checked_namespace, item_of, key_for, require_few
+from moorage.queue.reads import Reads, not_found
+from moorage.queue.watching import LogTail, outcome_of, watch
+from moorage.runtime.host import Host
+from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
+from moorage.store import intake, presence
+from moorage.store.keys import Queue
+from moorage.store.reading import read
+from moorage.telemetry.queue_metrics import incoming_pods
+from moorage.v1 import internal_pb2
+from moorage.v1 import scheduler_pb2 as pb
+from moorage.v1.internal_pb2_grpc import CoordinatorStub
+
+_ACTIONS = {
+    "created": pb.Applied.CREATED,
+    "configured": pb.Applied.CONFIGURED,
+    "unchanged": pb.Applied.UNCHANGED,
+}
+_POD_EVENTS = {"created": "PodAdd", "configured": "UnscheduledPodUpdate"}
+_MAX_WARNINGS = 100
+
+
+class Api(Reads):
+    def __init__(self, host: Host, tail: LogTail) -> None:
+        super().__init__(host.store)
+        self.coordinators = Channels()
+        self._tail = tail
+        self._incoming = incoming_pods(host.metrics)
+
+    @handler
+    async def Apply(self, request: pb.ApplyRequest) -> pb.ApplyResponse:
+        require_few(len(request.objects) + len(request.manifests))
+        warnings: list[str] = []
+        given: list[Any] = [*request.objects, *request.manifests]
+        items = [item_of(each, index, warnings.append) for index, each in enumerate(given)]
+        results, revision = await intake.apply(self._store, items)
+
+        response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])
+        add, queued = response.results.add, Counter[tuple[str, str]]()
+        for kind, key, uid, action, pod in results:
+            namespace, _, name = key.rpartition("/")
+            outcome = outcome_of(pod) if pod else {}
+            add(
+                kind=kind,
+                namespace=namespace,
+                name=name,
+                uid=uid,
+                action=_ACTIONS[action],
+                **outcome,
+            )
+            if pod and action in _POD_EVENTS and not (pod.binding or pod.record.finished):
+                queued[Queue.GATED if pod.reason else Queue.ACTIVE, _POD_EVENTS[action]] += 1
+        for labels, count in queued.items():
+            self._incoming.labels(*labels).inc(count)
+        return response
+
+    @handler
+    async def Delete(self, request: pb.DeleteRequest) -> pb.DeleteResponse:
+        require_few(len(request.objects))
+        references = [key_for(reference) for reference in request.objects]
+        return pb.DeleteResponse(found=await intake.delete(self._store, references))
+
+    @handler
+    async def Finish(self, request: pb.FinishRequest) -> pb.FinishResponse:
+        def finished(pod: Pod) -> Pod:
+            phase = "Failed" if request.failed else "Succeeded"
+            return pod if pod.finished else replace(pod, status=replace(pod.status, phase=phase))
+
+        key = key_of("Pod", checked_namespace(request.namespace), request.name)
+        if not await intake.change_pod(self._store, key, finished):
+            raise not_found("Pod", key)
+        return pb.FinishResponse()
+
+    async def Watch(
+        self, request: pb.WatchRequest, context: Any
+    ) -> AsyncIterator[pb.WatchResponse]:
+        revision = request.revision if request.HasField("revision") else None
+        try:
+            with as_refusals():
+                namespace = checked_namespace(request.namespace)
+                selector = parse_selector(request.label_selector)
+                async for response in watch(self._store, self._tail, revision, namespace, selector):
+                    yield response
+        except Refused as refusal:
+            await abort(context, refusal)
+
+    @handler
+    async def Sync(self, request: pb.SyncRequest) -> Any:
+        return await (await self._coordinator()).Sync(request)
+
+    @handler
+    async def ListUsage(self, request: pb.ListUsageRequest) -> Any:
+        return await (await self._coordinator()).ListUsage(request)
+
+    @handler
+    async def Explain(self, request: pb.ExplainRequest) -> Any:
+        which = request.WhichOneof("pod")
+        if which is None:
+            raise InvalidInput("pod: give a stored pod, an object or a manifest")
+        subject: object
+        if which == "stored":
+            request.stored.kind = request.stored.kind or "Pod"
+            kind, key = key_for(request.stored)
+            if kind == "Pod":
+                record = (await self._pod(key)).record
+                question = internal_pb2.JudgeRequest(
+                    key=key, shape=bytes(record.shape), stored=True
+                )
+                return await (await self._coordinator()).Explain(question)
+            stored = (await read(self._store, [(kind, key)])).objects.get((kind, key))
+            if stored is None:
+                raise not_found(kind, key)
+            subject = intake.load_stored(kind, stored) if kind in KINDS else None
+        else:
+            subject = item_of(getattr(request, which), 0, lambda _: None)
+        pod = await intake.admitted(self._store, _pod_for(subject))
+        shape = replace(shape_of(pod), node_name=pod.spec.node_name)
+        question = internal_pb2.JudgeRequest(key=pod.key, shape=encode_shape(shape))
+        return await (await self._coordinator()).Explain(question)
+
+    async def _coordinator(self) -> Any:
+        address = await presence.leader(self._store)
+        if address is None:
+            raise Refused(StatusCode.UNAVAILABLE, "no coordinator leads")
+        await self.coordinators.keep_only({address})
+        return self.coordinators.stub(address, CoordinatorStub)
+
+
+def _pod_for(subject: object) -> Pod:
+    if isinstance(subject, Pod):
+        return subject
+    if isinstance(subject, Controller):
+        return template_pod(subject)
+    name = getattr(subject, "subject", "the configuration")
+    raise InvalidObject(name, "kind", "only a pod or a controller can be explained")

@@ -1,0 +1,69 @@
+"""Checks what requests carry, and turns it into objects and keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from google.protobuf import json_format, struct_pb2
+from grpc import StatusCode
+
+from moorage.config.load import load_config
+from moorage.objects.decode import decode
+from moorage.objects.errors import InvalidInput, quoted
+from moorage.objects.kinds import KINDS, find_kind, key_of
+from moorage.objects.scalars import read_short_name
+from moorage.plugins.registry import catalog
+from moorage.runtime.rpc import Refused
+from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
+from moorage.store.intake import Item
+from moorage.v1 import scheduler_pb2 as pb
+
+MAX_OBJECTS = 1000
+MAX_OBJECT_BYTES = 3 * 2**19
+"""What etcd takes by default, so that any object from a real cluster fits."""
+
+_parse = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def require_few(count: int) -> None:
+    if count > MAX_OBJECTS:
+        details = f"a call takes at most {MAX_OBJECTS:,} objects, not {count:,}"
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, details)
+
+
+def item_of(given: str | struct_pb2.Struct, index: int, warn: Callable[[str], None]) -> Item:
+    if (len(given) if isinstance(given, str) else given.ByteSize()) > MAX_OBJECT_BYTES:
+        details = f"object {index + 1} is larger than {MAX_OBJECT_BYTES:,} bytes"
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, details)
+    try:
+        document = _parse(given) if isinstance(given, str) else json_format.MessageToDict(given)
+    except (msgspec.DecodeError, ValueError, json_format.Error, RecursionError) as error:
+        raise InvalidInput(f"object {index + 1} is not a JSON object: {error}") from None
+    if document.get("kind") != CONFIG_KIND:
+        return decode(document, warn)
+    config = load_config(document, catalog())
+    for setting in config.ignored:
+        warn(f"{CONFIG_KIND}: {setting} has no effect here")
+    return StoredConfig(document, config)
+
+
+def kind_named(word: str) -> str:
+    if word.lower() == CONFIG_KIND.lower():
+        return CONFIG_KIND
+    return word if word in KINDS else find_kind(word).name
+
+
+def checked_namespace(namespace: str) -> str:
+    try:
+        return namespace and read_short_name(namespace)
+    except InvalidInput as error:
+        raise InvalidInput(f"namespace: {error}") from None
+
+
+def key_for(reference: pb.Reference) -> tuple[str, str]:
+    kind = kind_named(reference.kind)
+    if kind == CONFIG_KIND:
+        return kind, CONFIG_KEY
+    if not reference.name or "/" in reference.name:
+        raise InvalidInput(f"{kind}: {quoted(reference.name)} is not a name")
+    return kind, key_of(kind, checked_namespace(reference.namespace), reference.name)

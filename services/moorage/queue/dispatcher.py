@@ -1,0 +1,53 @@
+"""Takes a batch for the coordinator and hands it to every worker."""
+
+import asyncio
+
+from grpc import StatusCode
+
+from moorage.runtime.rpc import Channels, Refused, handler
+from moorage.store import queues
+from moorage.store.connection import Connection
+from moorage.store.errors import LostLease
+from moorage.v1 import internal_pb2 as pb
+from moorage.v1.internal_pb2_grpc import WorkerStub
+
+
+class Dispatcher:
+    def __init__(self, store: Connection) -> None:
+        self._store = store
+        self.workers = Channels()
+
+    @handler
+    async def Dispatch(self, request: pb.DispatchRequest) -> pb.DispatchResponse:
+        try:
+            taken = await queues.take(
+                self._store, request.lease, request.take, request.limit, request.flush_backoff
+            )
+        except LostLease as error:
+            raise Refused(StatusCode.PERMISSION_DENIED, str(error)) from None
+        batch = pb.Batch(
+            epoch=taken.position.epoch, revision=taken.position.revision, pods=taken.pods
+        )
+        work = pb.ShortlistRequest(
+            batch=batch, membership=request.membership, cluster_size=request.cluster_size
+        )
+        addresses = [member.address for member in request.membership.members]
+        await self.workers.keep_only(set(addresses))
+        calls = [self.workers.stub(address, WorkerStub).Shortlist(work) for address in addresses]
+        try:
+            shortlists = [await call for call in calls]
+        except asyncio.CancelledError:
+            for call in calls:
+                call.cancel()
+            raise
+        return pb.DispatchResponse(
+            batch=batch,
+            shortlists=shortlists,
+            histories=taken.histories,
+            sequence=taken.sequence,
+            now=taken.now,
+            ready=taken.ready,
+            backing_off=taken.backing_off,
+            flushed=taken.flushed,
+            taken_early=taken.taken_early,
+        )

@@ -1,0 +1,104 @@
+"""The public calls that only read the store."""
+
+from grpc import StatusCode
+
+from moorage.config.model import Config
+from moorage.objects.decode import load
+from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import KINDS, key_of
+from moorage.objects.selectors import parse_selector
+from moorage.queue import views
+from moorage.queue.decoding import checked_namespace, key_for, kind_named
+from moorage.runtime.rpc import Refused, handler
+from moorage.store import keys, log, queues, records
+from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, decode_config
+from moorage.store.connection import Connection
+from moorage.store.keys import Queue
+from moorage.store.queues import Place
+from moorage.store.reading import PAGE, StoredPod, read, read_pods, scan
+from moorage.v1 import scheduler_pb2 as pb
+
+_DEFAULT_PAGE = 500
+
+
+class Reads:
+    def __init__(self, store: Connection) -> None:
+        self._store = store
+
+    @handler
+    async def Get(self, request: pb.GetRequest) -> pb.GetResponse:
+        kind, key = key_for(request.object)
+        reading = await read(self._store, [(kind, key)])
+        if pod := reading.pods.get(key):
+            text = views.pod_text(pod.load(), pod)
+        elif stored := reading.objects.get((kind, key)):
+            text = views.object_text(kind, stored)
+        else:
+            raise not_found(kind, key)
+        return pb.GetResponse(manifest=text, revision=reading.revision)
+
+    @handler
+    async def List(self, request: pb.ListRequest) -> pb.ListResponse:
+        kind, selector = kind_named(request.kind), parse_selector(request.label_selector)
+        is_namespaced = kind in KINDS and KINDS[kind].namespaced
+        namespace = checked_namespace(request.namespace) if is_namespaced else ""
+        token, size = request.page_token or "0", min(request.page_size or _DEFAULT_PAGE, PAGE)
+        if not (token.isascii() and token.isdigit() and len(token) < 20):
+            raise InvalidInput("page_token: not one that this call returned")
+        revision = (await log.head(self._store)).revision
+        table = keys.RECORDS if kind == "Pod" else keys.objects(kind)
+        cursor, page = await scan(self._store, table, int(token), size, namespace)
+        if kind == "Pod":
+            stored = (await read_pods(self._store, list(page))).pods.values()
+            pods = ((pod.load(), pod) for pod in stored)
+            texts = [
+                views.pod_text(*pair) for pair in pods if selector.matches(pair[0].metadata.labels)
+            ]
+        else:
+            texts = [views.object_text(kind, value) for value in page.values()]
+            if selector.requirements and kind in KINDS:
+                texts = [
+                    t for t in texts if selector.matches(load(kind, t.encode()).metadata.labels)
+                ]
+        return pb.ListResponse(
+            manifests=texts, next_page_token=str(cursor or ""), revision=revision
+        )
+
+    @handler
+    async def GetProgress(self, request: pb.GetProgressRequest) -> pb.PodProgress:
+        pod = await self._pod(key_of("Pod", checked_namespace(request.namespace), request.name))
+        place = await queues.place_of(self._store, pod.record.ticket)
+        return views.progress(pod, place, await self._config())
+
+    @handler
+    async def ListQueues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
+        limit, config = min(request.limit, PAGE), await self._config()
+        shown = {queue: pb.Queue(name=queue) for queue in Queue if queue.shown_as is queue}
+        for queue, (size, scores) in (await queues.heads(self._store, limit)).items():
+            listed = shown[queue.shown_as]
+            pod_keys = [records.read_ticket(ticket)[2] for ticket in scores][
+                : limit - len(listed.pods)
+            ]
+            for rank, pod in enumerate((await read_pods(self._store, pod_keys)).pods.values(), 1):
+                if pod.record.ticket in scores:
+                    place = Place(queue, listed.size + rank, scores[pod.record.ticket])
+                    listed.pods.append(views.progress(pod, place, config))
+            listed.size += size
+        return pb.ListQueuesResponse(queues=shown.values())
+
+    async def _pod(self, key: str) -> StoredPod:
+        pod = (await read_pods(self._store, [key])).pods.get(key)
+        if pod is None:
+            raise not_found("Pod", key)
+        return pod
+
+    async def _config(self) -> Config:
+        """Good for its periods only."""
+        found = (await read(self._store, [(CONFIG_KIND, CONFIG_KEY)])).objects
+        for stored in found.values():
+            return decode_config(records.decode_stored(stored).manifest).config
+        return Config({})
+
+
+def not_found(kind: str, key: str) -> Refused:
+    return Refused(StatusCode.NOT_FOUND, f"{kind} {key} does not exist")

@@ -1,0 +1,26 @@
+"""The queue service holds no state of its own, so any number of them can run."""
+
+from moorage.queue.api import Api
+from moorage.queue.dispatcher import Dispatcher
+from moorage.queue.watching import LogTail
+from moorage.runtime.host import Host
+from moorage.v1.internal_pb2_grpc import add_DispatcherServicer_to_server
+from moorage.v1.scheduler_pb2_grpc import add_SchedulerServicer_to_server
+
+
+class Service:
+    serves: tuple[str, ...] = ("moorage.v1.Scheduler", "moorage.v1.Dispatcher")
+
+    def __init__(self, host: Host) -> None:
+        self._tail = LogTail(host.store)
+        self._dispatcher = Dispatcher(host.store)
+        self._api = Api(host, self._tail)
+        add_DispatcherServicer_to_server(self._dispatcher, host.server)  # type: ignore[arg-type]
+        add_SchedulerServicer_to_server(self._api, host.server)  # type: ignore[arg-type]
+
+    async def run(self) -> None:
+        try:
+            await self._tail.run()
+        finally:
+            await self._dispatcher.workers.keep_only(set())
+            await self._api.coordinators.keep_only(set())

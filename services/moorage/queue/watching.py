@@ -1,0 +1,141 @@
+"""Turns the change log into the events that clients watch."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any
+
+from grpc import StatusCode
+
+from moorage.objects.selectors import Selector
+from moorage.runtime.rpc import Refused
+from moorage.store import log
+from moorage.store.connection import Connection
+from moorage.store.errors import LogGap, StoreError
+from moorage.store.log import Entry, Position
+from moorage.store.records import PodChange, read_ticket
+from moorage.v1 import scheduler_pb2 as pb
+
+_RECENT_ENTRIES = 32
+_EVICTIONS = {"preempted": pb.Evicted.PREEMPTED, "lost": pb.Evicted.NODE_DELETED}
+
+
+class LogTail:
+    """One blocking reader for all watchers. One that falls behind reads the log for itself, at
+    its own pace, so it holds no memory here.
+    """
+
+    def __init__(self, store: Connection) -> None:
+        self.watchers = 0
+        self.is_closed = False
+        self._store = store
+        self._position = Position("", 0)
+        self._recent: deque[Entry] = deque(maxlen=_RECENT_ENTRIES)
+        self._moved = asyncio.Event()
+        self._wanted = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._wanted.wait()
+                try:
+                    await self._follow()
+                except StoreError:
+                    await asyncio.sleep(0.2)
+                self._position = Position("", 0)
+                self._recent.clear()
+                self._announce()
+        finally:
+            self.is_closed = True
+            self._announce()
+
+    async def after(self, position: Position) -> list[Entry]:
+        """Waits until there are entries. Raises LogGap."""
+        self._wanted.set()
+        while not self.is_closed:
+            moved = self._moved
+            if position == self._position:
+                await moved.wait()
+                continue
+            if position.epoch == self._position.epoch and self._recent:
+                skipped = position.revision + 1 - self._recent[0].revision
+                if 0 <= skipped < len(self._recent):
+                    return list(self._recent)[skipped:]
+            if entries := await log.entries_after(self._store, position):
+                return entries
+            await moved.wait()
+        raise StoreError("the queue service is stopping")
+
+    async def _follow(self) -> None:
+        self._position = await log.head(self._store)
+        self._announce()
+        while self.watchers:
+            if entries := await log.entries_after(self._store, self._position, wait=True):
+                self._recent.extend(entries)
+                self._position = Position(self._position.epoch, entries[-1].revision)
+                self._announce()
+        self._wanted.clear()
+
+    def _announce(self) -> None:
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+
+async def watch(
+    store: Connection, tail: LogTail, revision: int | None, namespace: str, selector: Selector
+) -> AsyncIterator[pb.WatchResponse]:
+    position = await log.head(store)
+    tail.watchers += 1
+    try:
+        if revision is not None:
+            position = Position(position.epoch, revision)
+            await log.entries_after(store, position)
+        yield pb.WatchResponse(revision=position.revision)
+        while True:
+            for entry in await tail.after(position):
+                position = Position(position.epoch, entry.revision)
+                yield _response(entry, f"{namespace}/" if namespace else "", selector)
+    except LogGap as gap:
+        raise Refused(StatusCode.OUT_OF_RANGE, str(gap)) from None
+    finally:
+        tail.watchers -= 1
+
+
+def outcome_of(change: PodChange) -> dict[str, Any]:
+    """The field of a PodEvent or an Applied that says how the pod stands, if anything does."""
+    if change.record.finished:
+        return {"finished": {}}
+    if change.binding:
+        return {} if change.binding.reserved else {"bound": {"node": change.binding.node}}
+    return (
+        {"pending": {"reason": change.reason, "message": change.message}} if change.reason else {}
+    )
+
+
+def _response(entry: Entry, prefix: str, selector: Selector) -> pb.WatchResponse:
+    response = pb.WatchResponse(revision=entry.revision)
+    add = response.events.add
+    for change in entry.changes():
+        if not isinstance(change, PodChange) or not change.record.key.startswith(prefix):
+            continue
+        record = change.record
+        if selector.requirements and not selector.matches(record.info().shape.labels):
+            continue
+        namespace, _, name = record.key.partition("/")
+        if change.what == "stored" and not (change.binding or record.finished):
+            event = add(namespace=namespace, name=name, uid=record.uid)
+            event.queued.order = read_ticket(record.ticket)[0]
+        if fields := _departure(change) if change.is_gone else outcome_of(change):
+            add(namespace=namespace, name=name, uid=record.uid, **fields)
+    return response
+
+
+def _departure(change: PodChange) -> dict[str, Any]:
+    if change.what not in _EVICTIONS or change.binding is None:
+        return {"deleted": {}}
+    cause, node = _EVICTIONS[change.what], change.binding.node
+    return {
+        "evicted": pb.Evicted(
+            node=node, cause=cause, preemptor=change.preemptor, replaced=change.replaced
+        )
+    }

@@ -1,0 +1,205 @@
+"""Applies and deletes objects as kube-apiserver would: admitted, and all or none."""
+
+import secrets
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.objects import admission
+from moorage.objects.decode import encode, load
+from moorage.objects.errors import InvalidObject
+from moorage.objects.meta import Object
+from moorage.objects.pod import Pod
+from moorage.objects.policy import PriorityClass, RuntimeClass
+from moorage.objects.storage import keep_binding
+from moorage.store import keys, records, writing
+from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
+from moorage.store.connection import Connection
+from moorage.store.errors import StoreError
+from moorage.store.reading import Reading, read
+from moorage.store.records import PodChange
+from moorage.store.transaction import Transaction
+
+Item = Object | StoredConfig
+Named = TypeVar("Named", bound=Object)
+
+_CLASSES = ("PriorityClass", "RuntimeClass")
+_MAX_TRIES = 50
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+class Applied(NamedTuple):
+    kind: str
+    key: str
+    uid: str
+    action: Literal["created", "configured", "unchanged"]
+    pod: PodChange | None = None
+    """A pod's state after the call."""
+
+
+async def apply(
+    connection: Connection,
+    items: Sequence[Item],
+    *,
+    lease: str = "",
+    orders: Sequence[str] = (),
+) -> tuple[list[Applied], int]:
+    """Returns a revision at which the results were true, but for this call's own changes.
+
+    `orders` gives pods other places in line than the end. Raises InvalidObject.
+    """
+    items = [item if isinstance(item, StoredConfig) else _named(item) for item in items]
+    references = [_reference(item) for item in items]
+    if len(set(references)) < len(references):
+        kind, key = next(found for found in references if references.count(found) > 1)
+        raise InvalidObject(f"{kind} {key}", "metadata.name", "is given twice in one call")
+    for _ in range(_MAX_TRIES):
+        reading = await read(connection, references, sequences=len(items), whole_kinds=_CLASSES)
+        intake = _Intake(Transaction(lease), reading, items)
+        results = [
+            intake.put(item, reading.sequence + index, orders[index] if orders else "")
+            for index, item in enumerate(items)
+        ]
+        transaction = intake.transaction
+        if not transaction or not (await transaction.write(connection)).conflicts:
+            return results, reading.revision
+    raise StoreError("the objects keep changing; try again")
+
+
+async def delete(
+    connection: Connection, references: Sequence[tuple[str, str]], lease: str = ""
+) -> list[bool]:
+    """Whether each existed."""
+    for _ in range(_MAX_TRIES):
+        reading, transaction = await read(connection, references), Transaction(lease)
+        for pod in reading.pods.values():
+            writing.remove_pod(transaction, pod)
+        for (kind, key), old in reading.objects.items():
+            writing.delete_object(transaction, kind, key, old)
+        if not transaction or not (await transaction.write(connection)).conflicts:
+            return [
+                key in reading.pods if kind == "Pod" else (kind, key) in reading.objects
+                for kind, key in references
+            ]
+    raise StoreError("the objects keep changing; try again")
+
+
+async def change_pod(connection: Connection, key: str, change: Callable[[Pod], Pod]) -> bool:
+    """Whether the pod exists."""
+    for _ in range(_MAX_TRIES):
+        reading, transaction = await read(connection, [("Pod", key)]), Transaction()
+        old = reading.pods.get(key)
+        if old is None or (pod := change(old.load())) == old.load():
+            return old is not None
+        writing.update_pod(transaction, pod, old, 0, reading.now)
+        if not (await transaction.write(connection)).conflicts:
+            return True
+    raise StoreError("the pod keeps changing; try again")
+
+
+async def admitted(connection: Connection, pod: Pod) -> Pod:
+    """The pod as it would be stored now."""
+    reading = await read(connection, [], whole_kinds=_CLASSES)
+    return admission.admit(_named(pod), *_classes(reading, []))
+
+
+def load_stored(kind: str, stored: bytes) -> Object:
+    return load(kind, bytes(records.decode_stored(stored).manifest))
+
+
+def stamped(obj: Named, now: float) -> Named:
+    """With a UID and a creation time, unless it came with them."""
+    meta = obj.metadata
+    uid, created = meta.uid or str(uuid.uuid4()), meta.creation_timestamp or timestamp(int(now))
+    return replace(obj, metadata=replace(meta, uid=uid, creation_timestamp=created))
+
+
+@lru_cache(maxsize=1)
+def timestamp(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+class _Intake:
+    def __init__(self, transaction: Transaction, reading: Reading, items: Sequence[Item]) -> None:
+        self.transaction = transaction
+        self._reading = reading
+        self._classes = _classes(reading, items)
+
+    def put(self, item: Item, sequence: int, order: str) -> Applied:
+        if isinstance(item, Pod):
+            return self._put_pod(item, sequence, order or records.order_of(sequence))
+        kind, key = _reference(item)
+        found = self._reading.objects.get((kind, key))
+        old = bytes(records.decode_stored(found).manifest) if found else None
+        uid = ""
+        if isinstance(item, StoredConfig):
+            manifest = msgspec.json.encode(item, order="deterministic")
+        else:
+            obj = _updated(load(kind, old), item) if old else item
+            obj = stamped(obj, self._reading.now)
+            manifest, uid = encode(obj), obj.metadata.uid
+        if manifest == old:
+            return Applied(kind, key, uid, "unchanged")
+        self.transaction.admits_work = True
+        self.transaction.expect(keys.objects(kind), key, found)
+        writing.put_object(self.transaction, kind, key, manifest, sequence)
+        return Applied(kind, key, uid, "configured" if old else "created")
+
+    def _put_pod(self, pod: Pod, sequence: int, order: str) -> Applied:
+        transaction, now, key = self.transaction, self._reading.now, pod.key
+        old = self._reading.pods.get(key)
+        if old is None or pod.metadata.uid not in ("", old.record.uid):
+            if old is None:
+                transaction.expect(keys.MANIFESTS, key, None)
+            else:
+                writing.remove_pod(transaction, old)
+            transaction.admits_work = True
+            pod = stamped(admission.admit(pod, *self._classes), now)
+            change = writing.create_pod(transaction, pod, order, sequence, now)
+            return Applied("Pod", key, pod.metadata.uid, "created", change)
+        before = old.load()
+        pod = admission.update_pod(before, pod, *self._classes)
+        if pod != before:
+            change = writing.update_pod(transaction, pod, old, sequence, now)
+            return Applied("Pod", key, old.record.uid, "configured", change)
+        state = PodChange("stored", old.record, old.binding)
+        if old.history and not old.binding:
+            state.reason, state.message = old.history.reason, old.history.message
+        return Applied("Pod", key, old.record.uid, "unchanged", state)
+
+
+def _updated(old: Object, new: Object) -> Object:
+    meta = new.metadata
+    if meta.uid not in ("", old.metadata.uid):
+        return new
+    meta = replace(meta, uid=old.metadata.uid, creation_timestamp=old.metadata.creation_timestamp)
+    return keep_binding(old, replace(new, metadata=meta))
+
+
+def _classes(
+    reading: Reading, items: Sequence[Item]
+) -> tuple[dict[str, PriorityClass], dict[str, RuntimeClass]]:
+    by_kind = zip(_CLASSES, reading.whole_kinds, strict=True)
+    known = [*(load_stored(kind, value) for kind, values in by_kind for value in values), *items]
+    return (
+        {obj.key: obj for obj in known if isinstance(obj, PriorityClass)},
+        {obj.key: obj for obj in known if isinstance(obj, RuntimeClass)},
+    )
+
+
+def _reference(item: Item) -> tuple[str, str]:
+    return (CONFIG_KIND, CONFIG_KEY) if isinstance(item, StoredConfig) else (item.kind, item.key)
+
+
+def _named(item: Named) -> Named:
+    if item.metadata.name:
+        return item
+    # Longer than Kubernetes' five letters, because a clash here would be an update, not an error.
+    suffix = "".join(secrets.choice(_NAME_LETTERS) for _ in range(10))
+    name = item.metadata.generate_name[:53] + suffix
+    return replace(item, metadata=replace(item.metadata, name=name))

@@ -1,0 +1,49 @@
+"""The names of a cluster's keys, after its prefix. The Lua functions know them too."""
+
+from enum import StrEnum
+
+FORMAT = 1
+"""Rises whenever an older release could misread what is stored."""
+
+META = "meta"
+LOG = "log"
+LEADER = "leader"
+TOUCHED = "touched"
+"""The nodes and other objects that changed since the last take, scored by revision."""
+
+# Hashes by a pod's key.
+MANIFESTS = "manifests"
+RECORDS = "records"
+BINDINGS = "bindings"
+HISTORIES = "histories"
+
+TOMBSTONES = "tombstones"
+"""Deleted nodes and controllers whose pods the coordinator has yet to remove, by `Kind/key`."""
+
+
+def objects(kind: str) -> str:
+    return f"objects:{kind}"
+
+
+class Queue(StrEnum):
+    """Sorted sets of tickets. A pod that has no node yet and is not finished is in exactly one."""
+
+    ACTIVE = "active"
+    """Scored by minus the priority."""
+    BACKOFF = "backoff"
+    ERRORED = "errored"
+    """Both scored by when the backoff ends. An idle scheduler takes from the first one early."""
+    UNSCHEDULABLE = "unschedulable"
+    GATED = "gated"
+    HELD = "held"
+    """Gated by a plugin rather than by `schedulingGates`, so the coordinator wakes it."""
+    INFLIGHT = "inflight"
+    RESERVED = "reserved"
+
+    @property
+    def key(self) -> str:
+        return f"queue:{self}"
+
+    @property
+    def shown_as(self) -> "Queue":
+        return {Queue.ERRORED: Queue.BACKOFF, Queue.HELD: Queue.GATED}.get(self, self)

@@ -1,0 +1,92 @@
+"""Reads the change log, in which each write has the next revision."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from moorage.objects.kinds import KINDS
+from moorage.store import keys, records
+from moorage.store.configuration import CONFIG_KIND
+from moorage.store.connection import Connection, translated_errors
+from moorage.store.errors import LogGap
+from moorage.store.reading import bindings_of, scan
+from moorage.store.records import LogChange, ObjectChange, PodChange
+
+_ENTRIES = 16
+_LONGEST_BLOCK = 2.0
+
+
+class Position(NamedTuple):
+    epoch: str
+    """Changes when the store starts again from nothing, which makes all revisions void."""
+    revision: int
+
+
+class Entry(NamedTuple):
+    revision: int
+    payload: bytes
+
+    def changes(self) -> list[LogChange]:
+        return records.decode_changes(self.payload)
+
+
+async def head(connection: Connection) -> Position:
+    with translated_errors():
+        epoch, revision = await connection.client.hmget(
+            connection.prefix + keys.META, "epoch", "revision"
+        )
+    if epoch is None:
+        await connection.open()
+        return await head(connection)
+    return Position(epoch.decode(), int(revision))
+
+
+async def entries_after(
+    connection: Connection, position: Position, *, until: int | None = None, wait: bool = False
+) -> list[Entry]:
+    """The next few entries. With `wait`, an empty answer takes a second or two. Raises LogGap."""
+    log, after = connection.prefix + keys.LOG, position.revision
+    count = _ENTRIES if until is None else min(_ENTRIES, until - after)
+    block = int(_LONGEST_BLOCK * 1000) if wait else None
+    with translated_errors():
+        async with connection.client.pipeline(transaction=False) as pipeline:
+            pipeline.xread({log: f"{after}-0"}, count=count, block=block)
+            pipeline.hmget(connection.prefix + keys.META, "epoch", "revision")
+            streams, (epoch, revision) = await pipeline.execute()
+    if epoch != position.epoch.encode() or int(revision) < max(after, until or 0):
+        raise LogGap("the store was emptied or went back in time")
+    entries = [
+        Entry(int(number.partition(b"-")[0]), fields[b"changes"])
+        for _, items in streams
+        for number, fields in items
+    ]
+    # Reading from a trimmed position silently skips ahead.
+    if (entries and entries[0].revision != after + 1) or (until and not entries):
+        raise LogGap(f"revision {after} is no longer kept")
+    return entries
+
+
+async def snapshot(connection: Connection) -> AsyncIterator[list[LogChange]]:
+    """Everything that is stored, as changes, a page at a time.
+
+    The pages are of different moments. They are true once the log has been replayed over them,
+    from a revision before the first to one after the last.
+    """
+    for kind in (CONFIG_KIND, *KINDS.keys() - {"Pod"}):
+        async for page in pages(connection, keys.objects(kind)):
+            yield [ObjectChange(kind, key, records.decode_stored(v)) for key, v in page.items()]
+    async for page in pages(connection, keys.RECORDS):
+        bindings = await bindings_of(connection, list(page))
+        yield [
+            PodChange("stored", records.decode_record(record), binding)
+            for record, binding in zip(page.values(), bindings, strict=True)
+        ]
+
+
+async def pages(connection: Connection, table: str) -> AsyncIterator[dict[str, bytes]]:
+    cursor = 0
+    while True:
+        cursor, page = await scan(connection, table, cursor)
+        if page:
+            yield page
+        if not cursor:
+            return

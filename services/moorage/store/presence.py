@@ -1,0 +1,42 @@
+"""How services find one another, and how one coordinator comes to lead."""
+
+import msgspec
+from msgspec import Struct
+
+from moorage.store import keys
+from moorage.store.connection import Connection, translated_errors
+
+LIFETIME = 3.0
+"""Seconds without a heartbeat after which a service is gone, and a lease may be taken over."""
+
+_ONLY_RENEW = "-"
+
+
+class Service(Struct, frozen=True, order=True):
+    role: str
+    id: str
+    address: str
+    metrics: str
+
+
+def beat(connection: Connection, service: Service, lifetime: float = LIFETIME) -> list[Service]:
+    """Blocks. Returns all services that are alive; a lifetime of 0 signs this one off."""
+    alive = connection.call_blocking("beat", msgspec.json.encode(service), lifetime or -1)
+    return sorted(msgspec.json.decode(description, type=Service) for description in alive)
+
+
+async def acquire(connection: Connection, lease: str, previous: str, address: str) -> bool:
+    """Succeeds if nobody leads, or if the `previous` lease does, which is then void."""
+    return bool(await connection.call("lead", lease, previous, address, int(LIFETIME * 1000)))
+
+
+def renew(connection: Connection, lease: str, address: str, lifetime: float = LIFETIME) -> bool:
+    """Blocks. A lifetime of 0 lets another coordinator take over at once."""
+    return bool(connection.call_blocking("lead", lease, _ONLY_RENEW, address, int(lifetime * 1000)))
+
+
+async def leader(connection: Connection) -> str | None:
+    """The leading coordinator's address."""
+    with translated_errors():
+        address = await connection.client.get(connection.prefix + keys.LEADER)
+    return address.decode() if address else None

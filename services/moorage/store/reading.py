@@ -1,0 +1,115 @@
+"""Reads objects and pods, by key at one revision or a page at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+from msgspec.structs import replace
+
+from moorage.objects.decode import load
+from moorage.objects.pod import Pod
+from moorage.store import keys, records
+from moorage.store.connection import Connection, translated_errors
+from moorage.store.records import Binding, History, PodRecord
+
+PAGE = 1000
+
+_POD_TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
+
+
+@dataclass(slots=True)
+class StoredPod:
+    manifest: bytes
+    record: PodRecord
+    encoded_binding: bytes | None
+    binding: Binding | None
+    history: History | None
+
+    @property
+    def node(self) -> str:
+        """Empty until it is bound."""
+        return self.binding.node if self.binding and not self.binding.reserved else ""
+
+    def load(self) -> Pod:
+        pod = cast(Pod, load("Pod", self.manifest))
+        return replace(pod, spec=replace(pod.spec, node_name=self.node))
+
+
+class Reading(NamedTuple):
+    revision: int
+    sequence: int
+    """The first of the sequence numbers that were asked for."""
+    now: float
+    pods: dict[str, StoredPod]
+    objects: dict[tuple[str, str], bytes]
+    """Encoded StoredObjects by kind and key. Like `pods`, without those that do not exist."""
+    whole_kinds: list[list[bytes]]
+
+
+async def read(
+    connection: Connection,
+    references: Sequence[tuple[str, str]],
+    *,
+    sequences: int = 0,
+    whole_kinds: Sequence[str] = (),
+) -> Reading:
+    by_kind: dict[str, list[str]] = {}
+    for kind, key in references:
+        by_kind.setdefault(kind, []).append(key)
+    pod_keys = by_kind.pop("Pod", [])
+    arguments: list[Any] = [sequences]
+    for kind in whole_kinds:
+        arguments += keys.objects(kind), -1
+    for kind, wanted in by_kind.items():
+        arguments += keys.objects(kind), len(wanted), *wanted
+    for table in _POD_TABLES if pod_keys else ():
+        arguments += table, len(pod_keys), *pod_keys
+    revision, sequence, now, sections = await connection.call("read", *arguments)
+
+    found, tables = sections[len(whole_kinds) :], sections[len(whole_kinds) + len(by_kind) :]
+    objects = {
+        (kind, key): value
+        for (kind, wanted), values in zip(by_kind.items(), found, strict=False)
+        for key, value in zip(wanted, values, strict=True)
+        if value
+    }
+    pods = {
+        key: StoredPod(
+            manifest,
+            records.decode_record(record),
+            binding,
+            records.decode_binding(binding) if binding else None,
+            records.decode_history(history) if history else None,
+        )
+        for key, manifest, record, binding, history in zip(pod_keys, *tables, strict=True)
+        if manifest
+    }
+    return Reading(revision, sequence, float(now), pods, objects, sections[: len(whole_kinds)])
+
+
+async def read_pods(connection: Connection, pod_keys: Sequence[str]) -> Reading:
+    return await read(connection, [("Pod", key) for key in pod_keys])
+
+
+async def scan(
+    connection: Connection, table: str, cursor: int, count: int = PAGE, namespace: str = ""
+) -> tuple[int, dict[str, bytes]]:
+    """A page of a hash, and the next cursor, which is 0 at the end. A field may come twice."""
+    # A valid namespace has none of a pattern's special characters.
+    match = f"{namespace}/*" if namespace else None
+    with translated_errors():
+        cursor, page = await connection.client.hscan(
+            connection.prefix + table, cursor, match, count
+        )
+    return cursor, {field.decode(): value for field, value in page.items()}
+
+
+async def bindings_of(connection: Connection, pod_keys: list[str]) -> list[Binding | None]:
+    with translated_errors():
+        found = await connection.client.hmget(connection.prefix + keys.BINDINGS, pod_keys)
+    return [records.decode_binding(value) if value else None for value in found]
+
+
+async def read_tombstones(connection: Connection, names: list[str]) -> list[bytes | None]:
+    *_, (found,) = await connection.call("read", 0, keys.TOMBSTONES, len(names), *names)
+    return cast(list[bytes | None], found)

@@ -1,0 +1,142 @@
+"""What the store holds besides manifests, and what its log says. All of it is JSON.
+
+Arrays stand for structs, so a field may be added only at the end and with a default.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from moorage.objects.shape import PodInfo, decode_shape
+
+MAX_MOVES = 12
+
+UNSCHEDULABLE, GATED, ERROR = "Unschedulable", "SchedulingGated", "SchedulerError"
+
+
+class _Record(Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Ownership(_Record):
+    """What a pod's controller needs to know of it."""
+
+    owner: str
+    revision: str
+    pinned: str
+    terminating: bool
+
+
+class PodRecord(_Record):
+    """A pod in the compact form that services schedule by."""
+
+    key: str
+    uid: str
+    ticket: str
+    """Its member in a queue: `order|priority|key`."""
+    created: float
+    shape: Raw
+    has_terms: bool = False
+    started: int | None = None
+    finished: str = ""
+    """The phase, once it is Succeeded or Failed."""
+    ownership: Ownership | None = None
+
+    def info(self) -> PodInfo:
+        return PodInfo(self.key, self.uid, decode_shape(bytes(self.shape)), self.started)
+
+
+class Binding(_Record):
+    node: str
+    order: int
+    time: float
+    reserved: bool = False
+
+
+class Move(_Record):
+    time: float
+    to: str
+    cause: str
+
+
+class History(_Record):
+    """A pod's attempts. One that is bound at its first has none."""
+
+    attempts: int = 0
+    errors: int = 0
+    """How many of the latest attempts, in a row, ended in an error."""
+    reason: str = ""
+    message: str = ""
+    rejected_by: tuple[str, ...] = ()
+    wakes_on: tuple[str, ...] = ()
+    backoff_end: float = 0.0
+    moves: tuple[Move, ...] = ()
+
+    def moved(self, time: float, to: str, cause: str) -> "History":
+        return msgspec.structs.replace(
+            self, moves=(*self.moves, Move(time, to, cause))[-MAX_MOVES:]
+        )
+
+
+class StoredObject(_Record):
+    """Any object but a pod."""
+
+    order: int
+    """Where a controller's pods stand in line."""
+    manifest: Raw
+
+
+class ObjectChange(_Record, tag="object"):
+    kind: str
+    key: str
+    stored: StoredObject | None
+    """None if it was deleted."""
+
+
+class PodChange(_Record, tag="pod"):
+    """A pod's whole state after something happened to it."""
+
+    what: Literal["stored", "placed", "failed", "deleted", "preempted", "lost"]
+    record: PodRecord
+    binding: Binding | None = None
+    """For a pod that is gone, the one that it had."""
+    reason: str = ""
+    message: str = ""
+    preemptor: str = ""
+    replaced: bool = False
+
+    @property
+    def is_gone(self) -> bool:
+        return self.what in ("deleted", "preempted", "lost")
+
+
+LogChange = ObjectChange | PodChange
+
+
+def history_of(record: PodRecord, stored: History | None) -> History:
+    return stored or History(moves=(Move(record.created, "active", "PodAdd"),))
+
+
+def ticket_of(order: str, priority: int, key: str) -> str:
+    # A double cannot hold both priority and order, so the order leads the member instead.
+    return f"{order}|{priority}|{key}"
+
+
+def order_of(sequence: int, ordinal: int = 0) -> str:
+    return f"{sequence:016}.{ordinal:06}"
+
+
+def read_ticket(ticket: str) -> tuple[str, int, str]:
+    order, priority, key = ticket.split("|", 2)
+    return order, int(priority), key
+
+
+encode = msgspec.json.Encoder().encode
+decode_record = msgspec.json.Decoder(PodRecord).decode
+decode_records = msgspec.json.Decoder(list[PodRecord]).decode
+decode_binding = msgspec.json.Decoder(Binding).decode
+decode_history = msgspec.json.Decoder(History).decode
+decode_histories = msgspec.json.Decoder(list[History | None]).decode
+decode_stored = msgspec.json.Decoder(StoredObject).decode
+decode_changes = msgspec.json.Decoder(list[LogChange]).decode

@@ -1,0 +1,99 @@
+"""Answers each batch with a shortlist of this worker's shard."""
+
+import asyncio
+import logging
+
+from grpc import StatusCode
+
+from moorage.framework.shortlist import shortlist
+from moorage.runtime.host import Host
+from moorage.runtime.rpc import Refused, handler
+from moorage.store import records
+from moorage.store.errors import LogGap
+from moorage.v1 import internal_pb2 as pb
+from moorage.v1.internal_pb2_grpc import add_WorkerServicer_to_server
+from moorage.worker.shard import Shard
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    serves: tuple[str, ...] = ("moorage.v1.Worker",)
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._shard: Shard | None = None
+        self._loading: tuple[pb.Membership, asyncio.Task[Shard]] | None = None
+        self._turn = asyncio.Lock()
+        add_WorkerServicer_to_server(self, host.server)  # type: ignore[arg-type]
+
+    async def run(self) -> None:
+        try:
+            await asyncio.Future()
+        finally:
+            if self._loading:
+                self._loading[1].cancel()
+
+    @handler
+    async def Load(self, membership: pb.Membership) -> pb.LoadResponse:
+        if self._shard is None or self._shard.membership != membership:
+            await self._loaded(membership)
+        return pb.LoadResponse()
+
+    @handler
+    async def Shortlist(self, request: pb.ShortlistRequest) -> pb.ShortlistResponse:
+        async with self._turn:
+            shard = await self._shard_at(request.membership, request.batch)
+            pods = [record.info() for record in records.decode_records(request.batch.pods)]
+            shard.sampler.begin(request.cluster_size, request.batch.revision)
+            found = shortlist(pods, shard.profiles, shard.sampler)
+            stopwatch = shard.profiles.stopwatch
+            return pb.ShortlistResponse(
+                nodes=found.nodes,
+                ends=found.ends.astype("<i4").tobytes(),
+                rests=found.rests.astype("<i4").tobytes(),
+                errors=found.errors,
+                timings=pb.Timings(slots=stopwatch.slots, nanoseconds=stopwatch.take()),
+            )
+
+    async def _shard_at(self, membership: pb.Membership, batch: pb.Batch) -> Shard:
+        shard = self._shard
+        if shard is None or shard.membership != membership:
+            shard = self._shard = await self._loaded(membership)
+            self._loading = None
+            log.info(
+                "serving %d nodes as one of %d", len(shard.cluster.nodes), len(membership.members)
+            )
+        try:
+            if shard.position.epoch != batch.epoch:
+                raise LogGap("the store was emptied")
+            await shard.catch_up(batch.revision)
+        except LogGap as gap:
+            log.warning("reloading: %s", gap)
+            self._shard = None
+            raise Refused(StatusCode.ABORTED, str(gap)) from None
+        if shard.position.revision > batch.revision:
+            raise Refused(StatusCode.ABORTED, "the worker is past the batch's revision")
+        return shard
+
+    async def _loaded(self, membership: pb.Membership) -> Shard:
+        """The load goes on if the caller gives up, so that a repeated call need not start again."""
+        if self._loading is None or self._loading[0] != membership:
+            self._loading = membership, asyncio.create_task(self._load(membership))
+        loading = self._loading
+        try:
+            return await asyncio.shield(loading[1])
+        except Exception:
+            if self._loading is loading:
+                self._loading = None
+            raise
+
+    async def _load(self, membership: pb.Membership) -> Shard:
+        own_id = self._host.heartbeat.service.id
+        if all(member.id != own_id for member in membership.members):
+            raise Refused(StatusCode.FAILED_PRECONDITION, "another worker had this address")
+        shard = Shard(self._host.store, membership, own_id)
+        await shard.load()
+        for name, problem in shard.profiles.broken.items():
+            log.error("profile %r cannot run: %s", name, problem)
+        return shard
