@@ -63,6 +63,8 @@ class _Merger:
         """Since the last placement, so that a run of replicas is diagnosed once."""
         self._lists_are_exact = True
         """False once a node that may be unlisted has changed."""
+        self._highest_victim: int | None = None
+        """A priority. The victim's replacement must be queued before the batch gets that far."""
 
     def decide(
         self, pod: PodInfo, turn: int, order: int, times: Times
@@ -71,6 +73,8 @@ class _Merger:
         shape = pod.shape
         if turn in self._listing.errors:
             raise PluginError(self._listing.errors[turn])
+        if self._highest_victim is not None and shape.priority <= self._highest_victim:
+            return None
         if shape in self._failures:
             return self._failures[shape]
         if shape not in self._judges:
@@ -111,6 +115,9 @@ class _Merger:
             self._failures[shape] = failure
             return failure
         self._lists_are_exact = False
+        highest = max(victim.pod.shape.priority for victim in preemption.victims)
+        if self._highest_victim is None or highest > self._highest_victim:
+            self._highest_victim = highest
         return self._place(pod, judge, preemption.node, order, times, preemption)
 
     def _pick(self, judge: Judge, nodes: NodeSet, feasible: Mask, times: Times) -> str:
@@ -147,8 +154,7 @@ class _Merger:
                     placement.waits_for = [*placement.waits_for, stage]
         except Unschedulable as refusal:
             placement.undo(cluster)
-            message = f'rejected by {stage.point} plugin "{stage.name}": {refusal}'
-            return Failure(message, frozenset([stage.name]))
+            return Failure.by(stage, str(refusal))
         except Exception as error:
             placement.undo(cluster)
             raise stage.failed(error) from error

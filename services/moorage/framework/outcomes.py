@@ -60,6 +60,12 @@ class Failure:
     is_error: bool = False
     """A plugin broke, so no change to the cluster is awaited: the pod only backs off."""
 
+    @classmethod
+    def by(cls, stage: Stage, reason: str) -> "Failure":
+        """For a pod that had a node, and was turned away after all."""
+        message = f'rejected by {stage.point} plugin "{stage.name}": {reason}'
+        return cls(message, frozenset([stage.name]))
+
 
 @dataclass(slots=True)
 class Rejection:

@@ -96,7 +96,7 @@ class Plugin:
         """Called for a pod that fits nowhere."""
         return None
 
-    def at_best(self, pod: PodShape, rows: Ints) -> NodeSet | None:
+    def at_best(self, pod: PodShape, nodes: NodeSet) -> NodeSet | None:
         """Those nodes as `post_filter` could leave them, to tell if a parked pod has a chance."""
         return None
 

@@ -20,16 +20,14 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
     """The requests, and the CPU and memory that scoring counts before and after placement."""
     spec = pod.spec
     of_container = _resized(pod) if pod.status.container_statuses else _as_specified
-    plain = _total(pod, of_container, {})
-    complete = all(
-        "cpu" in container.resources.requests and "memory" in container.resources.requests
-        for container in spec.containers + spec.init_containers
-    )
-    asked = held = plain if complete else _total(pod, of_container, _SCORING_DEFAULTS)
-    if not complete and spec.resources and spec.resources.requests:
-        # With pod-level requests, a node counts a default only for what the whole pod lacks.
+    pod_level = spec.resources.requests if spec.resources else {}
+    plain = asked = held = _total(pod, of_container, {}, pod_level)
+    if pod_level or not all(map(_requests_both, spec.containers + spec.init_containers)):
+        # Upstream scores the pod at hand by its containers alone, even if it has pod-level requests.
+        asked = held = _total(pod, of_container, _SCORING_DEFAULTS, {})
+    if pod_level:
         lacking = {name: text for name, text in _SCORING_DEFAULTS.items() if name not in plain}
-        held = _total(pod, of_container, lacking)
+        held = _total(pod, of_container, lacking, pod_level)
     return (
         {resource: amount for resource, amount in plain.items() if amount},
         (asked["cpu"], asked["memory"]),
@@ -37,10 +35,10 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
     )
 
 
-def _total(pod: Pod, of_container: _Requests, defaults: dict[str, str]) -> dict[str, int]:
+def _total(pod: Pod, of_container: _Requests, defaults: dict[str, str], pod_level: dict[str, str]) -> dict[str, int]:
     spec = pod.spec
     thousandths = peak_of_containers(spec, lambda container: defaults | of_container(container))
-    for resource, text in spec.resources.requests.items() if spec.resources else ():
+    for resource, text in pod_level.items():
         thousandths[resource] = milli(text)
     for resource, text in spec.overhead.items():
         thousandths[resource] = thousandths.get(resource, 0) + milli(text)
@@ -50,6 +48,10 @@ def _total(pod: Pod, of_container: _Requests, defaults: dict[str, str]) -> dict[
             problem = f"the pod's requests for {resource} add up to more than 64 bits hold"
             raise InvalidObject(pod.subject, "spec.containers", problem)
     return total
+
+
+def _requests_both(container: Container) -> bool:
+    return "cpu" in container.resources.requests and "memory" in container.resources.requests
 
 
 def _as_specified(container: Container) -> dict[str, str]:

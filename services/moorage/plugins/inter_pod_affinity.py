@@ -13,7 +13,8 @@ from moorage.cluster.node_set import NodeSet
 from moorage.cluster.tally import DomainCounts
 from moorage.framework.plugin import MAX_SCORE, Arguments, ClassKeys, Plugin, Refusal, only_first
 from moorage.objects.shape import PodShape
-from moorage.objects.terms import Role, Term
+from moorage.objects.terms import PodSelector, Role, Term
+from moorage.objects.selectors import Selector
 from moorage.plugins.domains import domain_classes, hosts_are_nodes
 
 LACKS_FRIENDS = "node(s) didn't match pod affinity rules"
@@ -63,7 +64,7 @@ class InterPodAffinity(Plugin):
             return None
         required = [term for term in pod.terms if term.role is Role.REQUIRES]
         # A pod counts as a friend only if it matches all of the required terms.
-        friends = Query(tuple(term.selector for term in required))
+        friends = Query(tuple(map(_as_incoming, required)))
         rules = [
             _Rule(term.key, census.matching(friends).by_domain(term.key), LACKS_FRIENDS)
             for term in required
@@ -121,17 +122,28 @@ class InterPodAffinity(Plugin):
     def hint(self, pod: PodShape, change: Change) -> bool:
         others = [shape for shape in (change.old, change.new) if isinstance(shape, PodShape)]
         return not others or any(
-            term.role is not Role.PREFERS and self.cluster.census.selects(term.selector, target)
+            term.role is not Role.PREFERS and self.cluster.census.selects(_as_incoming(term), target)
             for other in others
             for owner, target in ((pod, other), (other, pod))
             for term in owner.terms
         )
 
     def _selected(self, term: Term) -> DomainCounts:
-        return self.cluster.census.matching(Query((term.selector,))).by_domain(term.key)
+        return self.cluster.census.matching(Query((_as_incoming(term),))).by_domain(term.key)
 
     def _carrying(self, term: Term) -> DomainCounts:
         return self.cluster.census.carrying(term).by_domain(term.key)
+
+
+def _as_incoming(term: Term) -> PodSelector:
+    """Upstream also tries an incoming pod's namespace selector on no labels at all.
+
+    So one made only of NotIn and DoesNotExist selects every namespace.
+    """
+    spaces = term.selector.namespace_labels
+    if spaces is not None and spaces.matches({}):
+        return PodSelector(term.selector.labels, namespace_labels=Selector())
+    return term.selector
 
 
 def _checks(state: _Rules, nodes: NodeSet) -> Iterator[tuple[str, Mask]]:

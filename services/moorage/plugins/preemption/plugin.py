@@ -4,8 +4,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from moorage.cluster.arrays import Ints
 from moorage.cluster.changes import Event
+from moorage.cluster.node_set import NodeSet
 from moorage.cluster.what_if import WithoutLowerPods
 from moorage.config.model import Point
 from moorage.framework.diagnosis import Diagnosis, Preemption, Remedy, unavailable
@@ -38,11 +38,11 @@ class DefaultPreemption(Plugin):
     wakes_on = frozenset([Event.POD_DELETED, Event.POD_RELABELLED, Event.BUDGET_CHANGED])
     also_at = frozenset([Point.PRE_ENQUEUE])
 
-    def at_best(self, pod: PodShape, rows: Ints) -> WithoutLowerPods | None:
-        if not (pod.may_preempt and len(rows) and self.cluster.residents.any_below(pod.priority)):
+    def at_best(self, pod: PodShape, nodes: NodeSet) -> WithoutLowerPods | None:
+        if not (pod.may_preempt and nodes.size and self.cluster.residents.any_below(pod.priority)):
             return None
-        nodes = WithoutLowerPods(self.cluster, rows, pod.priority)
-        return nodes if nodes.size else None
+        emptied = WithoutLowerPods(self.cluster, nodes.rows_at(np.arange(nodes.size)), pod.priority)
+        return emptied if emptied.size else None
 
     def post_filter(self, pod: PodInfo, judge: Judge, diagnosis: Diagnosis) -> Remedy:
         if not pod.shape.may_preempt:
@@ -50,7 +50,7 @@ class DefaultPreemption(Plugin):
         rows, node_count = np.flatnonzero(diagnosis.resolvable), len(self.cluster.nodes)
         reasons = Counter({NOT_HELPFUL: node_count - len(rows), NO_VICTIMS: len(rows)})
         rejected_by: set[str] = set()
-        if nodes := self.at_best(pod.shape, rows):
+        if nodes := self.at_best(pod.shape, NodeSet(self.cluster, rows)):
             emptied = judge.diagnose(nodes, untimed())
             if hopeful := int(np.count_nonzero(emptied.feasible)):
                 if preemption := self._choose(judge, nodes, emptied):
