@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from moorage.objects import kueue_v1beta1
 from moorage.objects.defaults import with_defaults, without_plain_volumes
 from moorage.objects.errors import InvalidField, InvalidObject
 from moorage.objects.kinds import KINDS, kind_of, subject_of
@@ -29,6 +30,8 @@ def decode(document: dict[str, Any], warn: Callable[[str], None]) -> Object:
     kind = kind_of(document)
     if kind is None:
         raise InvalidObject(subject_of(document), "kind", "has no bearing on scheduling")
+    if document["apiVersion"] == kueue_v1beta1.API_VERSION:
+        document = kueue_v1beta1.upgraded(document)
     unknown: list[InvalidField] = []
     try:
         obj = reader_of(kind.type)(document, unknown)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import astuple, replace
 
-from moorage.objects import controllers, policy, storage
+from moorage.objects import controllers, kueue, policy, storage
 from moorage.objects.kinds import DEFAULT_NAMESPACE, Kind
 from moorage.objects.meta import Object, ObjectMeta
 from moorage.objects.node import Node
@@ -182,6 +182,14 @@ def _controller(controller: controllers.Controller) -> Object:
     return _with_template(controller, controllers.PodTemplate(metadata=metadata, spec=spec))
 
 
+def _workload(workload: kueue.Workload) -> kueue.Workload:
+    pod_sets = tuple(
+        replace(given, template=replace(given.template, spec=_pod_spec(given.template.spec)))
+        for given in workload.spec.pod_sets
+    )
+    return replace(workload, spec=replace(workload.spec, pod_sets=pod_sets))
+
+
 def _replication_controller(controller: controllers.ReplicationController) -> Object:
     spec = controller.spec
     selector = spec.selector or spec.template.metadata.labels
@@ -208,4 +216,5 @@ _DEFAULTS: dict[type[Object], Callable[[Any], Object]] = {
     controllers.StatefulSet: _stateful_set,
     controllers.DaemonSet: _controller,
     controllers.Job: _controller,
+    kueue.Workload: _workload,
 }

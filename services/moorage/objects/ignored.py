@@ -1,6 +1,6 @@
 """The fields of the Kubernetes API that have no bearing on placement, and are dropped."""
 
-from moorage.objects import controllers, disks, meta, node, pod, policy, rules, storage
+from moorage.objects import controllers, disks, kueue, meta, node, pod, policy, rules, storage
 
 # In these, no misspelt field could change a placement unnoticed, so any other field is dropped.
 OPEN_TYPES: frozenset[type[meta.Model]] = frozenset(
@@ -15,6 +15,7 @@ OPEN_TYPES: frozenset[type[meta.Model]] = frozenset(
         disks.PortworxVolumeSource,
         disks.RBDVolumeSource,
         disks.VsphereVirtualDiskVolumeSource,
+        kueue.Condition,
         node.NodeCondition,
         pod.CSIVolumeSource,
         pod.ContainerStatus,
@@ -51,6 +52,14 @@ _IGNORED: dict[type[meta.Model], str] = {
     pod.ImageVolumeSource: "pullPolicy",
     pod.PodStatus: """ephemeralContainerStatuses extendedResourceClaimStatus hostIP hostIPs message
         observedGeneration podIP podIPs qosClass reason resize resourceClaimStatuses""",
+    kueue.LocalQueueSpec: "fairSharing",
+    kueue.WorkloadPriorityClass: "description",
+    kueue.TopologyRequest: """podIndexLabel podSetGroupName podSetSliceSize subGroupCount
+        subGroupIndexLabel unconstrained""",
+    kueue.PodSetAssignment: "delayedTopologyRequest topologyAssignment",
+    kueue.WorkloadStatus: """accumulatedPastExecutionTimeSeconds accumulatedPastExexcutionTimeSeconds
+        admissionChecks clusterName nominatedClusterNames preemptionGates requeueState
+        resourceRequests schedulingStats unhealthyNodes""",
     node.NodeSpec: "configSource externalID podCIDR podCIDRs providerID",
     node.NodeStatus: """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
         volumesAttached volumesInUse""",

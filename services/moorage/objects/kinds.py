@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.objects import controllers, policy, storage
+from moorage.objects import controllers, kueue, kueue_v1beta1, policy, storage
 from moorage.objects.errors import InvalidInput, InvalidObject, nearest, quoted
 from moorage.objects.meta import Object
 from moorage.objects.node import Node
@@ -52,6 +52,19 @@ _TABLE: tuple[tuple[type[Object], str, str, tuple[str, ...], bool, int], ...] = 
     (storage.VolumeAttachment, _STORAGE_V1, "volumeattachments", (), False, _STORAGE),
     (policy.Service, "v1", "services", ("svc",), True, _GROUPINGS),
     (policy.PodDisruptionBudget, "policy/v1", "poddisruptionbudgets", ("pdb",), True, _GROUPINGS),
+    (kueue.ResourceFlavor, kueue.API_VERSION, "resourceflavors", ("rf",), False, _CLASSES),
+    (
+        kueue.WorkloadPriorityClass,
+        kueue.API_VERSION,
+        "workloadpriorityclasses",
+        (),
+        False,
+        _CLASSES,
+    ),
+    (kueue.Cohort, kueue.API_VERSION, "cohorts", (), False, _STORAGE),
+    (kueue.ClusterQueue, kueue.API_VERSION, "clusterqueues", ("cq",), False, _STORAGE),
+    (kueue.LocalQueue, kueue.API_VERSION, "localqueues", ("lq",), True, _GROUPINGS),
+    (kueue.Workload, kueue.API_VERSION, "workloads", ("wl",), True, _PODS),
     (Pod, "v1", "pods", ("po",), True, _PODS),
     (controllers.ReplicationController, "v1", "replicationcontrollers", ("rc",), True, _PODS),
     (controllers.ReplicaSet, "apps/v1", "replicasets", ("rs",), True, _PODS),
@@ -96,6 +109,8 @@ def kind_of(document: Mapping[str, Any]) -> Kind | None:
         raise InvalidObject(subject_of(document), "kind", 'is required, such as "Pod"')
     kind = KINDS.get(name)
     if kind and api_version == kind.api_version:
+        return kind
+    if kind and kind.group == kueue.GROUP and api_version == kueue_v1beta1.API_VERSION:
         return kind
     if not api_version or not isinstance(api_version, str):
         advice = f'; write "{kind.api_version}"' if kind else ""

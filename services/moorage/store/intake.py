@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorage.objects import admission
 from moorage.objects.decode import encode, load
 from moorage.objects.errors import InvalidObject
+from moorage.objects.kueue import Workload, keep_admission
 from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 from moorage.objects.policy import PriorityClass, RuntimeClass
@@ -140,9 +141,11 @@ class _Intake:
         if isinstance(item, StoredConfig):
             manifest = msgspec.json.encode(item, order="deterministic")
         else:
-            obj = _updated(load(kind, old), item) if old else item
-            obj = stamped(obj, self._reading.now)
+            before = load(kind, old) if old else None
+            obj = stamped(_updated(before, item) if before else item, self._reading.now)
             manifest, uid = encode(obj), obj.metadata.uid
+            if found and isinstance(before, Workload) and before.metadata.uid == uid:
+                sequence = records.decode_stored(found).order
         if manifest == old:
             return Applied(kind, key, uid, "unchanged")
         self.transaction.admits_work = True
@@ -178,6 +181,8 @@ def _updated(old: Object, new: Object) -> Object:
     if meta.uid not in ("", old.metadata.uid):
         return new
     meta = replace(meta, uid=old.metadata.uid, creation_timestamp=old.metadata.creation_timestamp)
+    if isinstance(old, Workload) and isinstance(new, Workload):
+        return keep_admission(old, replace(new, metadata=meta))
     return keep_binding(old, replace(new, metadata=meta))
 
 

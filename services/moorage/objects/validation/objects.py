@@ -12,7 +12,7 @@ from moorage.objects.pod import Pod
 from moorage.objects.quantity import milli
 from moorage.objects.scalars import read_short_name
 from moorage.objects.selectors import Selector, selector_from_labels, selector_of
-from moorage.objects.validation import pods, rules
+from moorage.objects.validation import kueue, pods, rules
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000
 _LONGEST_LABEL_VALUE = 63
@@ -158,4 +158,5 @@ _CHECKS: dict[type[Object], Callable[[Any, bool], None]] = {
     controllers.ReplicationController: _replication_controller,
     controllers.StatefulSet: _stateful_set,
     controllers.Job: _job,
+    **kueue.CHECKS,
 }

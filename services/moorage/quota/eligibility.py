@@ -1,0 +1,47 @@
+"""Which flavors a pod set may use at all, whatever their quota."""
+
+import re
+from collections.abc import Mapping
+
+from moorage.objects.rules import NodeSelectorRequirement
+from moorage.objects.selectors import Requirement
+from moorage.quota.tree import Queue
+from moorage.quota.workload import PodSet
+
+_INTEGER = re.compile(r"[+-]?[0-9]+")
+
+
+def why_not(pod_set: PodSet, name: str, queue: Queue) -> str:
+    """Empty if the pod set may use the queue's flavor of this name."""
+    flavor = queue.flavors[name]
+    for check in queue.spec.admission_checks_strategy.admission_checks:
+        if not check.on_flavors or name in check.on_flavors:
+            return (
+                f"it needs the admission check {check.name}, and Moorage runs no admission checks"
+            )
+    for taint in flavor.node_taints:
+        tolerations = pod_set.tolerations + flavor.tolerations
+        if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
+            return f"its taint {taint.key} is not tolerated"
+    labels = flavor.node_labels
+    for key, value in pod_set.node_selector.items():
+        if labels.get(key, value) != value:
+            return f"its label {key}={labels[key]} contradicts the nodeSelector"
+    required = pod_set.node_affinity and pod_set.node_affinity.required
+    if required and not any(
+        all(_allows(expression, labels) for expression in term.match_expressions)
+        for term in required.node_selector_terms
+    ):
+        return "its labels contradict the required node affinity"
+    return ""
+
+
+def _allows(expression: NodeSelectorRequirement, labels: Mapping[str, str]) -> bool:
+    if expression.key not in labels:
+        return True
+    if expression.operator not in ("Gt", "Lt"):
+        return Requirement(expression.key, expression.operator, expression.values).matches(labels)
+    value, bound = labels[expression.key], expression.values[0]
+    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
+        return False
+    return int(value) > int(bound) if expression.operator == "Gt" else int(value) < int(bound)

@@ -1,0 +1,217 @@
+"""Picks a flavor for each resource that a workload asks for, and the victims that it needs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+from moorage.objects import kueue
+from moorage.quota.amounts import Amounts, Slot
+from moorage.quota.eligibility import why_not
+from moorage.quota.preemption import Candidate, Search
+from moorage.quota.tree import Queue
+from moorage.quota.workload import Flavors, PodSet, Room, Workload
+
+_MOST_ALTERNATIVES = 64
+"""Of other choices of flavors, when the first has no room."""
+
+_Choice = tuple[str, str]
+"""A pod set and a flavor."""
+
+
+class Mode(IntEnum):
+    """From best to worst."""
+
+    FIT = 0
+    RECLAIM = 1
+    """Preempts in other queues only."""
+    PREEMPT = 2
+    NO_VICTIMS = 3
+    NO_ROOM = 4
+    NO_FIT = 5
+
+
+class Verdict(NamedTuple):
+    mode: Mode
+    level: int
+    """The borrow level."""
+
+
+@dataclass(slots=True)
+class Assignment:
+    mode: Mode = Mode.FIT
+    level: int = 0
+    flavors: Flavors = field(default_factory=dict)
+    usage: Amounts = field(default_factory=Amounts)
+    short: set[Slot] = field(default_factory=set)
+    victims: Sequence[Candidate] = ()
+
+
+def requests_by_group(
+    pod_set: PodSet, queue: Queue
+) -> Iterator[tuple[kueue.ResourceGroup | None, dict[str, int]]]:
+    """What a pod set asks of each resource group. None stands for what the queue does not cover."""
+    left = {resource: each * pod_set.count for resource, each in pod_set.requests.items()}
+    if "pods" in queue.groups:
+        left["pods"] = pod_set.count
+    for group in queue.spec.resource_groups:
+        if asked := {name: left.pop(name) for name in group.covered_resources if name in left}:
+            yield group, asked
+    if left:
+        yield None, left
+
+
+class Assigner:
+    """Judges one workload against the tree as it stands, which it leaves as it was."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        queue: Queue,
+        room: Room,
+        strategy: Callable[[Search], list[Candidate]] | None,
+        fair_sharing: bool,
+    ) -> None:
+        """Without a strategy it finds no victims."""
+        self._workload = workload
+        self._queue = queue
+        self._room = room
+        self._strategy = strategy
+        policy = queue.spec.preemption
+        self._preempts_to_borrow = policy.preempts_to_borrow or (fair_sharing and policy.reclaims)
+        self._verdicts: dict[tuple[Slot, int], Verdict] = {}
+
+    def assign(self) -> Assignment:
+        best = self._by_quota(frozenset())
+        if best.mode > Mode.PREEMPT or self._has_room(best):
+            return best
+        for other in self._alternatives(best):
+            if self._has_room(other):
+                return other
+        best.mode = Mode.NO_ROOM
+        return best
+
+    def _alternatives(self, first: Assignment) -> Iterator[Assignment]:
+        """The other assignments that have quota, those with the fewest flavors passed over first."""
+        tried = [(frozenset[_Choice](), first)]
+        seen: set[frozenset[_Choice]] = set()
+        for excluded, failed in tried:
+            chosen = sorted({(name, f) for name, by in failed.flavors.items() for f in by.values()})
+            # A flavor without room is first passed over by all pod sets, then by each alone.
+            together = [{(name, flavor) for name in failed.flavors} for _, flavor in chosen]
+            for more in (*together, *({choice} for choice in chosen)):
+                if (wider := excluded | more) in seen:
+                    continue
+                seen.add(wider)
+                other = self._by_quota(wider)
+                is_new = all(other.flavors != earlier.flavors for _, earlier in tried)
+                if other.mode <= Mode.PREEMPT and is_new:
+                    yield other
+                    tried.append((wider, other))
+                    if len(tried) > _MOST_ALTERNATIVES:
+                        return
+
+    def _has_room(self, assignment: Assignment) -> bool:
+        """If quota's victims leave no room, looks for others that free both."""
+        if not self._workload.has_pods:
+            return True
+        has_room = partial(self._room.fits, self._workload, assignment.flavors)
+        if has_room([victim.workload for victim in assignment.victims]):
+            return True
+        if not (assignment.victims and self._strategy):
+            return False
+        request = assignment.usage
+        search = Search(self._workload, self._queue, request, assignment.short, has_room)
+        victims = search.victims(self._strategy)
+        assignment.victims = victims or assignment.victims
+        return bool(victims)
+
+    def _by_quota(self, excluded: frozenset[_Choice]) -> Assignment:
+        result = Assignment()
+        for pod_set in self._workload.pod_sets:
+            flavors = result.flavors[pod_set.name] = {}
+            for group, asked in requests_by_group(pod_set, self._queue):
+                found = group and self._pick(pod_set, group, asked, result.usage, excluded)
+                if not found:
+                    return Assignment(Mode.NO_FIT)
+                flavor, verdicts = found
+                for (resource, request), verdict in zip(asked.items(), verdicts, strict=True):
+                    flavors[resource] = flavor
+                    if request:
+                        result.usage[flavor, resource] += request
+                    result.level = max(result.level, verdict.level)
+                    if verdict.mode is not Mode.FIT:
+                        result.short.add((flavor, resource))
+        if result.short:
+            result.victims = self._victims(result.usage, result.short)
+            result.mode = Mode.PREEMPT if result.victims else Mode.NO_VICTIMS
+        return result
+
+    def _pick(
+        self,
+        pod_set: PodSet,
+        group: kueue.ResourceGroup,
+        asked: dict[str, int],
+        taken: Amounts,
+        excluded: frozenset[_Choice],
+    ) -> tuple[str, list[Verdict]] | None:
+        options = []
+        for flavor in (quotas.name for quotas in group.flavors):
+            if (pod_set.name, flavor) in excluded or why_not(pod_set, flavor, self._queue):
+                continue
+            verdicts = [
+                self._judge((flavor, resource), request and request + taken[flavor, resource])
+                for resource, request in asked.items()
+            ]
+            if max(verdicts).mode is Mode.NO_FIT:
+                continue
+            worst = max(verdicts, key=self._preference)
+            if self._stops_at(worst):
+                return flavor, verdicts
+            options.append((self._preference(worst), len(options), flavor, verdicts))
+        return min(options)[2:] if options else None
+
+    def _preference(self, verdict: Verdict) -> tuple[int, ...]:
+        if self._queue.spec.flavor_fungibility.preference == "PreemptionOverBorrowing":
+            return verdict.mode is Mode.NO_VICTIMS, verdict.level, verdict.mode
+        return verdict
+
+    def _stops_at(self, verdict: Verdict) -> bool:
+        fungibility = self._queue.spec.flavor_fungibility
+        if verdict.level and fungibility.when_can_borrow == "TryNextFlavor":
+            return False
+        return verdict.mode is Mode.FIT or (
+            verdict.mode <= Mode.PREEMPT and fungibility.when_can_preempt == "MayStopSearch"
+        )
+
+    def _judge(self, slot: Slot, request: int) -> Verdict:
+        queue = self._queue
+        if not request:
+            return Verdict(Mode.FIT, 0)
+        lender = queue.lender(slot, request)
+        if request <= queue.free(slot):
+            return Verdict(Mode.FIT, lender.height)
+        may_preempt = request <= queue.nominal[slot] or lender.parent or self._preempts_to_borrow
+        if not may_preempt or request > queue.capacity(slot):
+            return Verdict(Mode.NO_FIT, lender.height)
+        if (slot, request) not in self._verdicts:
+            self._verdicts[slot, request] = self._judge_preemption(slot, request)
+        return self._verdicts[slot, request]
+
+    def _judge_preemption(self, slot: Slot, request: int) -> Verdict:
+        victims = self._victims(Amounts({slot: request}), {slot})
+        for victim in victims:
+            victim.queue.use(victim.workload.held.usage, -1)
+        level = self._queue.lender(slot, request).height
+        for victim in victims:
+            victim.queue.use(victim.workload.held.usage)
+        if not victims:
+            return Verdict(Mode.NO_VICTIMS, level)
+        is_own = any(victim.queue is self._queue for victim in victims)
+        return Verdict(Mode.PREEMPT if is_own else Mode.RECLAIM, level)
+
+    def _victims(self, request: Amounts, short: set[Slot]) -> list[Candidate]:
+        if self._strategy is None:
+            return []
+        return Search(self._workload, self._queue, request, short).victims(self._strategy)

@@ -1,0 +1,68 @@
+"""The workloads that wait in one queue."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from operator import attrgetter
+
+from moorage.quota.workload import Workload
+
+_rank = attrgetter("rank")
+
+
+class Line:
+    def __init__(self) -> None:
+        self._ready: list[Workload] = []
+        self._aside: dict[Workload, bool] = {}
+        """Each with whether it lacked only room."""
+        self._blocker: Workload | None = None
+        self._blocker_lacks_room = False
+
+    def __len__(self) -> int:
+        return len(self._ready) + len(self._aside)
+
+    def __iter__(self) -> Iterator[Workload]:
+        return iter(sorted([*self._ready, *self._aside], key=_rank))
+
+    @property
+    def head(self) -> Workload | None:
+        """The next to try, if trying it could be of use."""
+        return self._ready[0] if self._ready and self._ready[0] is not self._blocker else None
+
+    @property
+    def first_ready(self) -> Workload | None:
+        return self._ready[0] if self._ready else None
+
+    def add(self, workload: Workload) -> None:
+        if self._ready and workload.rank < self._ready[-1].rank:
+            insort(self._ready, workload, key=_rank)
+        else:
+            self._ready.append(workload)
+
+    def remove(self, workload: Workload) -> None:
+        if workload is self._blocker:
+            self._blocker = None
+        if workload in self._aside:
+            del self._aside[workload]
+        elif self._ready[0] is workload:
+            del self._ready[0]
+        else:
+            del self._ready[bisect_left(self._ready, workload.rank, key=_rank)]
+
+    def set_aside(self, workload: Workload, lacks_room: bool) -> None:
+        self.remove(workload)
+        self._aside[workload] = lacks_room
+
+    def block(self, workload: Workload, lacks_room: bool) -> None:
+        self._blocker, self._blocker_lacks_room = workload, lacks_room
+
+    def wake(self, only_for_room: bool = False) -> bool:
+        """Says whether any workload is to be tried again."""
+        woken = [w for w, lacks_room in self._aside.items() if lacks_room or not only_for_room]
+        if woken:
+            for workload in woken:
+                del self._aside[workload]
+            self._ready = sorted(woken + self._ready, key=_rank)
+        if self._blocker and (self._blocker_lacks_room or not only_for_room):
+            self._blocker = None
+            return True
+        return bool(woken)

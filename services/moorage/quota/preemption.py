@@ -1,0 +1,162 @@
+"""Finds the workloads whose eviction would let another one in."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from moorage.quota.amounts import Amounts, Slot
+from moorage.quota.tree import Node, Queue
+from moorage.quota.workload import Workload
+
+HasRoom = Callable[[Sequence[Workload]], bool]
+
+
+class Candidate(NamedTuple):
+    workload: Workload
+    queue: Queue
+
+
+class Search:
+    """One preemptor's search. While it runs, the request counts as used by its queue."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        queue: Queue,
+        request: Amounts,
+        short: Collection[Slot],
+        has_room: HasRoom | None = None,
+    ) -> None:
+        self.workload = workload
+        self.queue = queue
+        self.request = request
+        self.short = short
+        self._has_room = has_room
+
+    def victims(self, strategy: Callable[["Search"], list[Candidate]]) -> list[Candidate]:
+        """Empty if it would not fit anyway."""
+        policy = self.queue.spec.preemption
+        if not (policy.preempts_own or policy.reclaims):
+            return []
+        self.queue.use(self.request)
+        try:
+            return strategy(self)
+        finally:
+            self.queue.use(self.request, -1)
+
+    def candidates_in(self, queue: Queue) -> list[Candidate]:
+        preemption, priority = self.queue.spec.preemption, self.workload.priority
+        is_own = queue is self.queue
+        policy = preemption.within_cluster_queue if is_own else preemption.reclaim_within_cohort
+        allowed: Iterable[Workload] = ()
+        if policy == "Any":
+            allowed = queue.admitted
+        elif policy == "LowerPriority":
+            allowed = [other for other in queue.admitted if other.priority < priority]
+        elif policy == "LowerOrNewerEqualPriority":
+            rank = self.workload.rank
+            allowed = [other for other in queue.admitted if other.rank > rank]
+        return [
+            Candidate(other, queue)
+            for other in allowed
+            if not other.held.usage.keys().isdisjoint(self.short)
+        ]
+
+    def could_have_room(self, candidates: Iterable[Candidate]) -> bool:
+        """Spares asking the nodes once a candidate when even all of them would not do."""
+        return self._has_room is None or self._has_room([each.workload for each in candidates])
+
+    def take_until_it_fits(
+        self, candidates: Iterable[Candidate], may_borrow: bool
+    ) -> list[Candidate]:
+        """`candidates` is read lazily, and sees the tree without those taken so far."""
+        taken: list[Candidate] = []
+        try:
+            for candidate in candidates:
+                candidate.queue.use(candidate.workload.held.usage, -1)
+                taken.append(candidate)
+                if self._fits(taken, may_borrow):
+                    self._give_back(taken, may_borrow)
+                    return taken
+            return []
+        finally:
+            for victim in taken:
+                victim.queue.use(victim.workload.held.usage)
+
+    def _give_back(self, taken: list[Candidate], may_borrow: bool) -> None:
+        for index in reversed(range(len(taken) - 1)):
+            spared = taken.pop(index)
+            spared.queue.use(spared.workload.held.usage)
+            if not self._fits(taken, may_borrow):
+                spared.queue.use(spared.workload.held.usage, -1)
+                taken.insert(index, spared)
+
+    def _fits(self, taken: list[Candidate], may_borrow: bool) -> bool:
+        return (
+            (may_borrow or not self.queue.borrows(self.request))
+            and all(self.queue.free(slot) >= 0 for slot in self.request)
+            and self.could_have_room(taken)
+        )
+
+
+def candidate_order(candidate: Candidate) -> tuple[int, int, str]:
+    workload = candidate.workload
+    return workload.priority, -workload.held.time, workload.key
+
+
+def by_class(search: Search) -> list[Candidate]:
+    """Preemption without fair sharing."""
+    queue, policy = search.queue, search.queue.spec.preemption
+    outranked, others = _borrowers(search) if policy.reclaims else ([], [])
+    own = search.candidates_in(queue)
+    for candidates in (outranked, others, own):
+        candidates.sort(key=candidate_order)
+    if not (outranked or others or own) or not search.could_have_room(outranked + others + own):
+        return []
+
+    was_under_nominal = all(
+        queue.used[slot] - search.request[slot] < queue.nominal[slot] for slot in search.short
+    )
+    if not (outranked or others) or not (policy.preempts_to_borrow or was_under_nominal):
+        tries: tuple[bool, ...] = (True,)
+    else:
+        tries = (True, False) if policy.preempts_to_borrow or outranked else (False, True)
+    for may_borrow in tries:
+        allowed = [c for c in others if _yields_to_a_borrower(search, c)] if may_borrow else others
+        candidates_left = _still_borrowing(search, outranked + allowed + own)
+        if victims := search.take_until_it_fits(candidates_left, may_borrow):
+            return victims
+    return []
+
+
+def _borrowers(search: Search) -> tuple[list[Candidate], list[Candidate]]:
+    """The candidates over which the preemptor has the advantage, and those of other queues."""
+    outranked: list[Candidate] = []
+    others: list[Candidate] = []
+    has_advantage = False
+    for own in search.queue.path():
+        has_advantage = has_advantage or not own.borrows(search.request)
+        nodes = [node for node in own.parent.children if node is not own] if own.parent else []
+        for node in nodes:
+            if not node.borrows(search.short):
+                continue
+            nodes += node.children
+            if isinstance(node, Queue):
+                (outranked if has_advantage else others).extend(search.candidates_in(node))
+    return outranked, others
+
+
+def _yields_to_a_borrower(search: Search, candidate: Candidate) -> bool:
+    policy, priority = search.queue.spec.preemption, candidate.workload.priority
+    threshold = policy.borrow_within_cohort.max_priority_threshold
+    return (
+        policy.preempts_to_borrow
+        and priority < search.workload.priority
+        and (threshold is None or priority <= threshold)
+    )
+
+
+def _still_borrowing(search: Search, candidates: list[Candidate]) -> Iterator[Candidate]:
+    own: set[Node] = set(search.queue.path())
+    for candidate in candidates:
+        if all(node in own or node.borrows(search.short) for node in candidate.queue.path()):
+            yield candidate

@@ -1,0 +1,246 @@
+"""Cohorts and queues as a tree, and what each may use of the others' quota."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from moorage.objects import kueue
+from moorage.objects.quantity import amount, milli
+from moorage.objects.selectors import selector_of
+from moorage.quota.amounts import Amounts, Slot
+from moorage.quota.line import Line
+from moorage.quota.workload import Workload
+
+Share = tuple[bool, float]
+"""Whether a node of weight 0 borrows, which outweighs any ratio; and the weighted ratio."""
+
+_STOPPED = ("Hold", "HoldAndDrain")
+_NAMED_IN_A_CYCLE = 8
+
+
+class Node:
+    """A cohort, unless it is a Queue."""
+
+    def __init__(self, name: str, spec: kueue.CohortSpec | kueue.ClusterQueueSpec) -> None:
+        self.name = name
+        self.parent: Node | None = None
+        self.root = self
+        self.children: list[Node] = []
+        self.height = 0
+        self.cycle = ""
+        """The cycle of cohorts that it is in or under. Such a node has no parent and no children."""
+        self.weight = milli(spec.fair_sharing.weight)
+        self.nominal = Amounts()
+        self.borrowing_limit: dict[Slot, int] = {}
+        self.lending_limit: dict[Slot, int] = {}
+        for flavor in (flavor for group in spec.resource_groups for flavor in group.flavors):
+            for quota in flavor.resources:
+                slot = flavor.name, quota.name
+                self.nominal[slot] = amount(quota.name, quota.nominal_quota)
+                if quota.borrowing_limit:
+                    self.borrowing_limit[slot] = amount(quota.name, quota.borrowing_limit)
+                if quota.lending_limit:
+                    self.lending_limit[slot] = amount(quota.name, quota.lending_limit)
+        self.subtree = self.nominal
+        """Its own quota, and what its children lend."""
+        self.kept = Amounts()
+        """What it does not lend."""
+        self.used = Amounts()
+        """A queue's reservations. For a cohort, what its children use beyond what they keep."""
+
+    @property
+    def kind(self) -> str:
+        return "Cohort"
+
+    def path(self) -> Iterator["Node"]:
+        """From this node up to the root."""
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def walk(self) -> list["Node"]:
+        """This node and all beneath it, parents first."""
+        nodes = [self]
+        for node in nodes:
+            nodes += node.children
+        return nodes
+
+    @cached_property
+    def queues(self) -> list["Queue"]:
+        return [node for node in self.walk() if isinstance(node, Queue)]
+
+    def use(self, amounts: Amounts, sign: int = 1) -> None:
+        for slot, change in amounts.items():
+            node: Node | None = self
+            change *= sign
+            while node and change:
+                before = node.used[slot]
+                node.used[slot] = before + change
+                if kept := node.kept.get(slot):
+                    change = max(0, before + change - kept) - max(0, before - kept)
+                node = node.parent
+
+    def free(self, slot: Slot) -> int:
+        """Negative after quota has shrunk."""
+        return self.tightest(slot)[0]
+
+    def capacity(self, slot: Slot) -> int:
+        """What would be free with nothing admitted."""
+        return self.tightest(slot, empty=True)[0]
+
+    def tightest(self, slot: Slot, empty: bool = False) -> tuple[int, "Node"]:
+        """What is free, and the node that allows no more: one with a borrowing limit, or the root."""
+        node, local, least = self, 0, None
+        while True:
+            used = 0 if empty else node.used.get(slot, 0)
+            limit = node.borrowing_limit.get(slot) if node.parent else 0
+            if limit is not None:
+                free = local + node.subtree[slot] + limit - used
+                if least is None or free < least[0]:
+                    least = free, node
+            if node.parent is None:
+                assert least is not None
+                return least
+            if node.kept:
+                local += max(0, node.kept[slot] - used)
+            node = node.parent
+
+    def borrows(self, slots: Iterable[Slot]) -> bool:
+        return any(self.used[slot] > self.subtree[slot] for slot in slots)
+
+    def lender(self, slot: Slot, request: int) -> "Node":
+        """The first node upwards that would not borrow with the request added, or else the root."""
+        node = self
+        while node.parent and node.used[slot] + request > node.subtree[slot]:
+            if node.kept:
+                request -= max(0, node.kept[slot] - node.used[slot])
+            node = node.parent
+        return node
+
+    @property
+    def borrowed(self) -> Amounts:
+        return (self.used - self.subtree).positive()
+
+    def share(self) -> Share:
+        if self.parent is None:
+            return False, 0.0
+        borrowed: dict[str, int] = {}
+        for slot, used in self.used.items():
+            if used > self.subtree[slot]:
+                borrowed[slot[1]] = borrowed.get(slot[1], 0) + used - self.subtree[slot]
+        if not borrowed:
+            return False, 0.0
+        lendable, weight = self.parent.lendable, self.weight or 1000
+        # One division of integers, so that equal ratios give equal floats.
+        ratios = [1000 * b / (lendable[r] * weight) for r, b in borrowed.items() if lendable[r]]
+        return self.weight == 0, max(ratios, default=0.0)
+
+    @cached_property
+    def lendable(self) -> Counter[str]:
+        """Its capacity by resource, all flavors together."""
+        total: Counter[str] = Counter()
+        for slot in self.root.subtree:
+            total[slot[1]] += self.capacity(slot)
+        return total
+
+
+class Queue(Node):
+    def __init__(
+        self, name: str, spec: kueue.ClusterQueueSpec, flavors: Mapping[str, kueue.ResourceFlavor]
+    ) -> None:
+        super().__init__(name, spec)
+        self.spec = spec
+        self.line = Line()
+        self.admitted: dict[Workload, None] = {}
+        self.is_strict = spec.queueing_strategy == "StrictFIFO"
+        self.namespaces = selector_of(spec.namespace_selector)
+        self.groups = {r: group for group in spec.resource_groups for r in group.covered_resources}
+        named = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
+        self.flavors = {name: flavors[name].spec for name in named if name in flavors}
+        self._missing = [name for name in named if name not in flavors]
+
+    @property
+    def kind(self) -> str:
+        return "ClusterQueue"
+
+    @cached_property
+    def stopped(self) -> str:
+        """Why it admits nothing, if that is so."""
+        spec = self.spec
+        if self.cycle:
+            return f"its cohorts form a cycle: {self.cycle}"
+        if self._missing:
+            return f"there is no ResourceFlavor {', '.join(self._missing)}"
+        if is_stopped(spec):
+            return f"its stopPolicy is {spec.stop_policy}"
+        if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
+            return "Moorage does not support admissionScope UsageBasedAdmissionFairSharing"
+        if spec.concurrent_admission_policy:
+            return "Moorage does not support concurrentAdmissionPolicy"
+        return ""
+
+
+def is_stopped(spec: kueue.ClusterQueueSpec | kueue.LocalQueueSpec) -> bool:
+    return spec.stop_policy in _STOPPED
+
+
+class Tree:
+    """All cohorts and queues, with nothing admitted yet. Its shape and quotas never change."""
+
+    def __init__(
+        self,
+        cohorts: Mapping[str, kueue.Cohort],
+        queues: Mapping[str, kueue.ClusterQueue],
+        flavors: Mapping[str, kueue.ResourceFlavor],
+    ) -> None:
+        self.queues = {name: Queue(name, queues[name].spec, flavors) for name in sorted(queues)}
+        parents = {name: cohort.spec.parent_name for name, cohort in cohorts.items()}
+        named = {*parents, *parents.values(), *(q.spec.cohort_name for q in queues.values())}
+        self.cohorts = {
+            name: Node(name, cohorts[name].spec if name in cohorts else kueue.CohortSpec())
+            for name in sorted(named - {""})
+        }
+        self.parent_names: dict[Node, str] = {
+            node: parents.get(name, "") for name, node in self.cohorts.items()
+        } | {queue: queue.spec.cohort_name for queue in self.queues.values()}
+        self.roots = [node for node, parent in self.parent_names.items() if not parent]
+        self._link()
+        for root in self.roots:
+            _add_up(root)
+
+    def _link(self) -> None:
+        for node, name in self.parent_names.items():
+            if name:
+                node.parent = self.cohorts[name]
+                node.parent.children.append(node)
+        rooted = {node for root in self.roots for node in root.walk()}
+        for node in self.parent_names:
+            if node not in rooted and not node.cycle:
+                _cut_loose(node)
+
+
+def _add_up(root: Node) -> None:
+    for node in reversed(root.walk()):
+        node.root = root
+        for child in node.children:
+            node.subtree += child.subtree - child.kept
+            node.height = max(node.height, child.height + 1)
+        for slot, limit in node.lending_limit.items():
+            node.kept[slot] = max(0, node.subtree[slot] - limit)
+
+
+def _cut_loose(start: Node) -> None:
+    """Marks and unlinks the cycle above a node, and all that hangs from it."""
+    seen: dict[Node, int] = {}
+    for node in start.path():
+        if node in seen:
+            break
+        seen[node] = len(seen)
+    names = [member.name for member in list(seen)[seen[node] :]]
+    shown = names if len(names) <= _NAMED_IN_A_CYCLE else [*names[:_NAMED_IN_A_CYCLE], "..."]
+    cycle = " -> ".join([*shown, names[0]])
+    assert node.parent is not None
+    node.parent.children.remove(node)
+    for member in node.walk():
+        member.cycle, member.parent, member.children = cycle, None, []
