@@ -72,6 +72,9 @@ def simulate(
     explain: Annotated[
         bool, Option("--explain", help="Bind nothing; judge each pod alone against every node.")
     ] = False,
+    fair_sharing: Annotated[
+        bool, Option("--fair-sharing", help="Have the queues of a cohort borrow by weight.")
+    ] = False,
     metrics: Annotated[
         Path | None,
         Option(metavar="FILE", dir_okay=False, help="Write the services' metrics here at the end."),
@@ -91,7 +94,15 @@ def simulate(
     ) as cluster:
         from moorage.cli.simulation.run import run_simulation
 
-        run_simulation(cluster, steps, config, explain=explain, metrics=metrics, output=output)
+        run_simulation(
+            cluster,
+            steps,
+            config,
+            explain=explain,
+            fair_sharing=fair_sharing,
+            metrics=metrics,
+            output=output,
+        )
 
 
 @app.command()

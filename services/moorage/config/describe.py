@@ -28,7 +28,9 @@ def describe(config: Config, catalog: Catalog | None = None) -> list[Section]:
         Row(name, f"{getattr(config, field):.12g}", name if name in config.given else DEFAULT)
         for name, field in PERIODS.items()
     ]
-    sections = [Section("Queues", periods)]
+    source = "fairSharing" if config.fair_sharing else DEFAULT
+    sharing = Row("fairSharing", str(config.fair_sharing).lower(), source)
+    sections = [Section("Queues", [*periods, sharing])]
     for profile in config.profiles.values():
         rows = [*_sampling(profile), *_plugins(profile), *_arguments(profile, catalog or {})]
         sections.append(Section(f"Profile {profile.name}", rows))

@@ -63,6 +63,8 @@ class Document(SamplingFields, kw_only=True):
     pod_max_unschedulable_seconds: Seconds | None = None
     pod_max_reserved_seconds: Seconds | None = None
 
+    fair_sharing: bool = False
+
     metadata: Any = None
     parallelism: Any = None
     leader_election: Any = None

@@ -54,6 +54,7 @@ def load_config(document: dict[str, Any], catalog: Catalog) -> Config:
     periods = {field: given[name] for name, field in PERIODS.items() if name in given}
     config = Config(
         profiles,
+        fair_sharing=written.fair_sharing,
         ignored=tuple(ignored),
         given=tuple(name for name in PERIODS if name in given),
         **periods,

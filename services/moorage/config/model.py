@@ -82,6 +82,8 @@ class Config(msgspec.Struct, frozen=True):
     unschedulable_flush: float = 30.0
     max_unschedulable: float = 300.0
     max_reserved: float = 900.0
+    fair_sharing: bool = False
+    """Whether the queues of a cohort share by weight what they can borrow."""
     ignored: tuple[str, ...] = ()
     """Fields of the document that have no effect here."""
     given: tuple[str, ...] = ()

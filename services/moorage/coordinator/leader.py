@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 from grpc import StatusCode
 
+from moorage.coordinator.admission import Admissions
 from moorage.coordinator.commit import Committer
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.cycles import Cycles
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
+from moorage.coordinator.quota_gauges import quota_gauges
 from moorage.coordinator.reservations import Reservations
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
@@ -54,6 +56,7 @@ class Leader:
 
         self.parking = Parking(view, lease, metrics)
         self._upkeep = Upkeep(view, lease)
+        self.admissions = Admissions(view, lease)
         self._reservations = Reservations(view, lease, self.parking, self._doorbell.set)
         committer = Committer(view, lease, self.parking, self._upkeep)
         self._cycles = Cycles(view, lease, crew, committer, metrics, host.settings.max_batch)
@@ -66,7 +69,10 @@ class Leader:
             await self._reservations.recover()
             await self.parking.recover()
             await self.view.catch_up()
-            with self._metrics.leading(self.parking):
+            gauges = quota_gauges(
+                self._host.metrics, self.admissions.quota, lambda: self.submit(Leader.follow_quota)
+            )
+            with self._metrics.leading(self.parking), gauges:
                 while True:
                     self._doorbell.clear()
                     await self._run_jobs()
@@ -94,17 +100,24 @@ class Leader:
         while await self._keep_up():
             pass
 
+    async def follow_quota(self) -> None:
+        await self.view.catch_up()
+        self.admissions.follow()
+
     async def pause(self) -> None:
         self._is_paused = True
 
     async def settle(self) -> int:
         """Pods that a placement wakes are tried once the active queue is empty, so runs repeat."""
         await self.sync()
+        self.admissions.quota.begin_step()
+        await self.admissions.settle()
         await self.parking.wake_all()
         await self._drain(flush_backoff=True)
         while True:
             placed = self._placed
             await self.sync()
+            await self.admissions.settle()
             await self.parking.wake_all()
             if not self._has_ready_pods:
                 break
@@ -123,6 +136,7 @@ class Leader:
         config, now = self.view.profiles.config, time.monotonic()
         await self._reservations.step()
         is_busy = await self._keep_up()
+        is_busy |= await self.admissions.step()
         if now - self._last_parked_flush >= config.unschedulable_flush:
             self._last_parked_flush = now
             self.parking.flush()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from moorage.controllers import Controllers
 from moorage.framework.profiles import Profiles
 from moorage.objects.controllers import Controller
+from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
 from moorage.runtime.replica import Replica
 from moorage.store import keys, log
@@ -21,13 +22,15 @@ class View(Replica):
         super().__init__(store, seed)
         self.controllers = Controllers()
         self.orders: dict[tuple[str, str], int] = {}
-        """Where each controller's pods stand in line."""
+        """Where each Workload, and each controller's pods, stand in line."""
         self.tombstones: dict[tuple[str, str], None] = {}
         """Deleted nodes and controllers whose pods may still exist."""
         self.has_new_pods = False
         """Set when a pod enters the active queue; for the leader to clear."""
         self.on_pod: Callable[[PodChange], None] = lambda _: None
         """Told of each change that the leader's own commits did not make."""
+        self.on_object: Callable[[str, str], None] = lambda _kind, _key: None
+        """Likewise, of each other object that is put or deleted."""
         self.on_configure: Callable[[], None] = lambda: None
         self._own_commits: set[int] = set()
 
@@ -76,13 +79,15 @@ class View(Replica):
     def put_object(self, obj: Object, order: int) -> None:
         super().put_object(obj, order)
         self.controllers.put_object(obj)
-        if isinstance(obj, Controller):
+        if isinstance(obj, Controller | Workload):
             self.orders[obj.kind, obj.key] = order
+        self.on_object(obj.kind, obj.key)
 
     def delete_object(self, kind: str, key: str) -> None:
         super().delete_object(kind, key)
         self.controllers.delete_object(kind, key)
         self.orders.pop((kind, key), None)
+        self.on_object(kind, key)
         if kind in KINDS_WITH_PODS:
             self.tombstones[kind, key] = None
 

@@ -57,8 +57,8 @@ _IGNORED: dict[type[meta.Model], str] = {
     kueue.TopologyRequest: """podIndexLabel podSetGroupName podSetSliceSize subGroupCount
         subGroupIndexLabel unconstrained""",
     kueue.PodSetAssignment: "delayedTopologyRequest topologyAssignment",
-    kueue.WorkloadStatus: """accumulatedPastExecutionTimeSeconds accumulatedPastExexcutionTimeSeconds
-        admissionChecks clusterName nominatedClusterNames preemptionGates requeueState
+    kueue.WorkloadStatus: """accumulatedPastExecutionTimeSeconds admissionChecks clusterName
+        accumulatedPastExexcutionTimeSeconds nominatedClusterNames preemptionGates requeueState
         resourceRequests schedulingStats unhealthyNodes""",
     node.NodeSpec: "configSource externalID podCIDR podCIDRs providerID",
     node.NodeStatus: """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers

@@ -1,4 +1,4 @@
-"""Rewrites a kueue.x-k8s.io/v1beta1 manifest as v1beta2. What is malformed is left to the reader."""
+"""Rewrites Kueue's v1beta1 manifests as v1beta2. What is malformed is left to the reader."""
 
 from typing import Any
 

@@ -22,8 +22,7 @@ class Tournament:
         self._heads = dict(heads)
         self._entrants: dict[Node, dict[Node, _Standing]] = {}
         self._stale: set[Node] = set()
-        for queue in heads:
-            self.note_change(queue)
+        self.note_changes(heads)
 
     def __iter__(self) -> Iterator[Queue]:
         while self._heads:
@@ -33,11 +32,12 @@ class Tournament:
             winner = self._winner(self._root)
             assert winner is not None
             del self._heads[winner]
-            self.note_change(winner)
+            self.note_changes([winner])
             yield winner
 
-    def note_change(self, queue: Queue) -> None:
-        self._stale.update(queue.path())
+    def note_changes(self, queues: Iterable[Queue]) -> None:
+        for queue in queues:
+            self._stale.update(queue.path())
 
     def _winner(self, node: Node) -> Queue | None:
         if isinstance(node, Queue):

@@ -93,7 +93,7 @@ class Assigner:
         return best
 
     def _alternatives(self, first: Assignment) -> Iterator[Assignment]:
-        """The other assignments that have quota, those with the fewest flavors passed over first."""
+        """The other assignments that have quota, from the fewest flavors passed over."""
         tried = [(frozenset[_Choice](), first)]
         seen: set[frozenset[_Choice]] = set()
         for excluded, failed in tried:

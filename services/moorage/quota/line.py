@@ -32,6 +32,10 @@ class Line:
     def first_ready(self) -> Workload | None:
         return self._ready[0] if self._ready else None
 
+    @property
+    def set_aside_count(self) -> int:
+        return len(self._aside)
+
     def add(self, workload: Workload) -> None:
         if self._ready and workload.rank < self._ready[-1].rank:
             insort(self._ready, workload, key=_rank)

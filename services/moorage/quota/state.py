@@ -14,7 +14,7 @@ from moorage.quota.preemption import by_class
 from moorage.quota.tree import Node, Queue, Tree, is_stopped
 from moorage.quota.workload import Admission, Admit, Boundless, Decision, Evict, Room, Workload
 
-KINDS = frozenset(
+FOLLOWED_KINDS = frozenset(
     {"ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue", "WorkloadPriorityClass", "Namespace"}
 )
 """The kinds of object that `Quota` follows."""
@@ -39,7 +39,7 @@ class Quota:
         self._lacking_room: dict[Queue, None] = {}
         self._unwanted: dict[Workload, None] = {}
         self._preemptors: defaultdict[Node, set[str]] = defaultdict(set)
-        """Those that have preempted since their tree last changed from outside, and may not again."""
+        """Each may preempt once, until a workload comes to its tree or goes. That ends circles."""
         self._refusals: defaultdict[Node, dict[Queue, tuple[Workload, Assignment]]] = defaultdict(
             dict
         )
@@ -71,29 +71,27 @@ class Quota:
 
     def put_object(self, obj: Object) -> None:
         """Ignores kinds that have no bearing on quota."""
-        if obj.kind in KINDS and self._objects[obj.kind].get(obj.key) != obj:
+        if obj.kind in FOLLOWED_KINDS and self._objects[obj.kind].get(obj.key) != obj:
             self._objects[obj.kind][obj.key], self._tree = obj, None
 
     def delete_object(self, kind: str, key: str) -> None:
-        if kind in KINDS and self._objects[kind].pop(key, None):
+        if kind in FOLLOWED_KINDS and self._objects[kind].pop(key, None):
             self._tree = None
 
     def put(self, workload: Workload) -> None:
-        """Adds or replaces a workload. One that has an admission holds that, whatever the limits."""
-        self.remove(workload.key)
+        """Adds or replaces a workload. One with an admission holds that, whatever the limits."""
+        old = self._forget(workload.key)
         self.workloads[workload.key] = workload
         if self._tree:
             self._enter(workload)
+            if old is None and (queue := self.queue_of(workload)):
+                self._preemptors.pop(queue.root, None)
 
     def remove(self, key: str) -> Workload | None:
         """Forgets a workload that is finished or deleted, which returns its quota."""
-        workload = self.workloads.pop(key, None)
-        if workload and self._tree and (queue := self._leave(workload)):
-            if workload.admission:
-                self._released[queue.root] = None
-                self._preemptors.pop(queue.root, None)
-            elif queue.is_strict:
-                self._stir(queue)
+        workload = self._forget(key)
+        if workload and self._tree and (queue := self.queue_of(workload)):
+            self._preemptors.pop(queue.root, None)
         return workload
 
     def room_changed(self) -> None:
@@ -220,6 +218,16 @@ class Quota:
             queue.line.remove(workload)
         return queue
 
+    def _forget(self, key: str) -> Workload | None:
+        workload = self.workloads.pop(key, None)
+        if workload and self._tree and (queue := self._leave(workload)):
+            if workload.admission:
+                self._released[queue.root] = None
+            elif queue.is_strict:
+                self._awake.setdefault(queue.root, {})
+                self._stir(queue)
+        return workload
+
     def _move(self, workload: Workload, admission: Admission | None) -> None:
         queue = self._leave(workload)
         if queue and workload.admission:
@@ -256,6 +264,7 @@ class Quota:
 
     def _round(self, root: Node, queues: Iterable[Queue]) -> list[Decision]:
         heads: dict[Queue, tuple[Workload, Assignment]] = {}
+        has_set_aside = False
         for queue in queues:
             if workload := queue.line.head:
                 if assignment := self._nominate(workload, queue):
@@ -279,18 +288,18 @@ class Quota:
                 if not queue.is_strict:
                     queue.line.set_aside(workload, lacks_room=False)
                     self._stir(queue)
+                    has_set_aside = True
                     continue
             elif decision := self._admit(workload, queue, assignment):
                 decisions.append(decision)
                 self._stir(queue)
-                for victim in assignment.victims if tournament else ():
-                    assert tournament is not None
-                    tournament.note_change(victim.queue)
+                if tournament:
+                    tournament.note_changes(victim.queue for victim in assignment.victims)
                 continue
             self._withholding[root][queue] = None
         for queue, amounts in withheld:
             queue.use(amounts, -1)
-        if decisions and self._withholding.get(root):
+        if (decisions or has_set_aside) and self._withholding.get(root):
             self._awake.setdefault(root, {})
         return decisions
 
@@ -320,7 +329,7 @@ class Quota:
             refused.pod_sets == workload.pod_sets
             and refused.priority == workload.priority
             and refused.age <= workload.age
-            and not self._preemptors[queue.root]
+            and refused.key not in self._preemptors[queue.root]
         )
 
     def _admit(self, workload: Workload, queue: Queue, assignment: Assignment) -> Admit | None:

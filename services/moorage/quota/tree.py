@@ -28,7 +28,7 @@ class Node:
         self.children: list[Node] = []
         self.height = 0
         self.cycle = ""
-        """The cycle of cohorts that it is in or under. Such a node has no parent and no children."""
+        """The cycle of cohorts that it is in or under. Such a node is linked to no other."""
         self.weight = milli(spec.fair_sharing.weight)
         self.nominal = Amounts()
         self.borrowing_limit: dict[Slot, int] = {}
@@ -90,7 +90,7 @@ class Node:
         return self.tightest(slot, empty=True)[0]
 
     def tightest(self, slot: Slot, empty: bool = False) -> tuple[int, "Node"]:
-        """What is free, and the node that allows no more: one with a borrowing limit, or the root."""
+        """What is free, and the node that allows no more: the root, or one with a limit."""
         node, local, least = self, 0, None
         while True:
             used = 0 if empty else node.used.get(slot, 0)

@@ -11,6 +11,7 @@ from moorage.cli.inputs.manifests import CONFIGURATION, Contents, Identity, Mani
 from moorage.objects.controllers import Controller
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput
+from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 
@@ -31,7 +32,7 @@ def check_manifests(contents: Contents) -> list[Checked]:
     for manifest in contents.manifests:
         checked = _check(manifest, contents.warnings)
         decoded = checked.decoded
-        waits = isinstance(decoded, Controller) or (
+        waits = isinstance(decoded, Controller | Workload) or (
             isinstance(decoded, Pod) and not decoded.spec.node_name and not decoded.finished
         )
         ranked.append(((manifest.kind.rank, waits), checked))

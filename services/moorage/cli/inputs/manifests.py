@@ -83,6 +83,11 @@ def read_configuration(path: str) -> Contents:
     return contents
 
 
+def default_configuration() -> Contents:
+    document = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name}
+    return Contents([Manifest("the default configuration", CONFIGURATION, "", "default", document)])
+
+
 def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of a document, out of their lists."""
     if value is None or value == {}:

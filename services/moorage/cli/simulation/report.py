@@ -7,11 +7,13 @@ from typing import Any
 from moorage.cli.simulation.ledger import Eviction, Outcome
 from moorage.cli.simulation.player import Played
 from moorage.cli.simulation.steps import Step
+from moorage.cli.simulation.workloads import show_workloads, workload_data
 from moorage.cli.terminal import Styled, count, heading, paragraph, print_json, say, some, table
 from moorage.cli.views.explanation import explanation_data, show_explanations
 from moorage.cli.views.fullness import show_fullness
 from moorage.cli.views.reasons import NOT_TRIED, show_pending
 from moorage.client import Explanation, NodeUsage
+from moorage.objects.kueue import Workload
 
 _ROWS_SHOWN = 20
 
@@ -24,6 +26,7 @@ class Result:
     warnings: list[str]
     usage: list[NodeUsage] = field(default_factory=list)
     explanations: list[Explanation] | None = None
+    workloads: list[Workload] = field(default_factory=list)
 
     def lost(self) -> list[Eviction]:
         return [each for each in self.evictions if not each.preemptor and not each.replaced]
@@ -48,7 +51,7 @@ def _result_data(result: Result) -> dict[str, Any]:
     return {
         "pods": pods,
         "lost": [{"namespace": e.namespace, "name": e.name, "node": e.node} for e in result.lost()],
-        "workloads": [],
+        "workloads": [workload_data(workload) for workload in result.workloads],
         "steps": [played for _, played in result.steps],
     }
 
@@ -65,6 +68,7 @@ def _pod_data(pod: Outcome) -> dict[str, Any]:
 
 def _show_summary(result: Result, limit: int | None) -> None:
     _show_steps(result.steps)
+    show_workloads(result.workloads, limit)
     bound = [[_key(pod), pod.node] for pod in result.pods if pod.node]
     if bound and (limit is None or len(bound) <= limit):
         heading("Bound", count(len(bound), "pod"))

@@ -10,6 +10,7 @@ from pathlib import Path
 from moorage.cli.simulation.player import Player
 from moorage.cli.simulation.report import Result, print_result
 from moorage.cli.simulation.steps import Plan, Step, read_plan
+from moorage.cli.simulation.workloads import final_workloads
 from moorage.cli.terminal import print_remarks, print_warnings
 from moorage.client import Client, Reference
 from moorage.local.cluster import LocalCluster, LocalClusterError
@@ -26,6 +27,7 @@ def run_simulation(
     config: str | None,
     *,
     explain: bool,
+    fair_sharing: bool,
     metrics: Path | None,
     output: str,
 ) -> None:
@@ -33,7 +35,7 @@ def run_simulation(
         raise InvalidInput(f"--metrics: the folder {metrics.parent} does not exist")
     # Reading may make millions of objects, with no cycles for the collector to find.
     gc.disable()
-    plan = read_plan(arguments, config)
+    plan = read_plan(arguments, config, fair_sharing)
     gc.freeze()
     gc.enable()
     print_remarks(plan.skipped, plan.warnings)
@@ -77,6 +79,7 @@ class _Simulation:
 
             ledger = player.ledger
             result = Result(played, ledger.pods(), ledger.evictions, player.warnings)
+            result.workloads = final_workloads(client, self._plan)
             if explain:
                 explained = result.explanations = []
                 self.position = lambda: ("Explaining", len(explained), len(result.pods))

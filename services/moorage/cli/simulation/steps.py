@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 
 from moorage.cli.inputs.checks import Checked, check_manifests, deletion_order
 from moorage.cli.inputs.files import STANDARD_INPUT
-from moorage.cli.inputs.manifests import Identity, read_configuration, read_manifests
+from moorage.cli.inputs.manifests import (
+    Identity,
+    default_configuration,
+    read_configuration,
+    read_manifests,
+)
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
@@ -35,13 +40,16 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_plan(arguments: list[str], config: str | None) -> Plan:
+def read_plan(arguments: list[str], config: str | None, fair_sharing: bool = False) -> Plan:
     paths = [argument.removeprefix(_DELETE) for argument in arguments]
     if [*paths, config].count(STANDARD_INPUT) > 1:
         raise InvalidInput("standard input (-) can be read only once")
     plan = Plan()
-    if config:
-        plan.configuration = Step(config, check_manifests(read_configuration(config)))
+    if config or fair_sharing:
+        contents = read_configuration(config) if config else default_configuration()
+        if fair_sharing:
+            contents.manifests[0].document["fairSharing"] = True
+        plan.configuration = Step(contents.manifests[0].file, check_manifests(contents))
 
     applied: set[Identity] = set()
     has_controllers = False

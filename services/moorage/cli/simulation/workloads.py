@@ -1,0 +1,56 @@
+"""What has become of a simulation's Workloads."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.cli.simulation.steps import Plan
+from moorage.cli.terminal import Styled, count, heading, paragraph, table
+from moorage.client import Client
+from moorage.objects.kueue import Workload
+
+
+def final_workloads(client: Client, plan: Plan) -> list[Workload]:
+    """Those that still exist, in the order given."""
+    objects = (each.decoded for step in plan.steps for each in step.objects)
+    given = dict.fromkeys(obj.key for obj in objects if isinstance(obj, Workload))
+    if not given:
+        return []
+    listed = msgspec.convert(client.list_objects("Workload").objects, list[Workload])
+    stored = {workload.key: workload for workload in listed}
+    return [stored[key] for key in given if key in stored]
+
+
+def workload_data(workload: Workload) -> dict[str, Any]:
+    admission = workload.admission
+    assignments = admission.pod_set_assignments if admission else ()
+    return {
+        "namespace": workload.metadata.namespace,
+        "name": workload.metadata.name,
+        "admitted": admission is not None,
+        "clusterQueue": admission.cluster_queue if admission else None,
+        "flavors": {assignment.name: assignment.flavors for assignment in assignments},
+    }
+
+
+def show_workloads(workloads: list[Workload], limit: int | None) -> None:
+    if not workloads:
+        return
+    admitted = sum(workload.admission is not None for workload in workloads)
+    heading("Workloads", f"{admitted:,} of {len(workloads):,} admitted")
+    rows = [_row(workload) for workload in workloads[:limit]]
+    table(["WORKLOAD", "STATUS", "CLUSTERQUEUE", "FLAVORS"], rows, indent=2)
+    if rest := len(workloads) - len(rows):
+        paragraph(f"{count(rest, 'more workload')}; -o wide lists all.", 2, style="faint")
+
+
+def _row(workload: Workload) -> list[Styled]:
+    if admission := workload.admission:
+        flavors = {f for each in admission.pod_set_assignments for f in each.flavors.values()}
+        where = [Styled(admission.cluster_queue), Styled(",".join(sorted(flavors)))]
+        return [Styled(workload.key), Styled("Admitted", "good"), *where]
+    if workload.finished or not workload.spec.active:
+        status = Styled("Finished" if workload.finished else "Inactive", "faint")
+    else:
+        status = Styled("Evicted" if workload.status.holds("Evicted") else "Waiting", "attention")
+    return [Styled(workload.key), status, Styled(""), Styled("")]

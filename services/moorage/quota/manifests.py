@@ -1,0 +1,149 @@
+"""Between Workload objects and the workloads that quota is decided for."""
+
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from moorage.objects import kueue
+from moorage.objects.errors import InvalidObject
+from moorage.objects.pod import Pod, PodSpec
+from moorage.objects.quantity import amount, format_amount
+from moorage.objects.requests import requests_of
+from moorage.quota.amounts import Amounts
+from moorage.quota.workload import Admission, Evict, PodSet, Workload
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_NO_TOPOLOGY = kueue.TopologyRequest()
+_OWN_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted")
+
+
+def workload_of(obj: kueue.Workload, order: int) -> Workload:
+    spec, given_class = obj.spec, obj.spec.priority_class_ref
+    done = {entry.name: entry.count for entry in obj.status.reclaimable_pods}
+    try:
+        pod_sets = tuple(
+            pod_set_of(each.name, max(0, each.count - done.get(each.name, 0)), each.template.spec)
+            for each in spec.pod_sets
+        )
+        held_back = _unsupported(spec)
+    except InvalidObject as error:
+        pod_sets, held_back = (), error.problem
+    is_kueues = given_class is not None and given_class.kind == "WorkloadPriorityClass"
+    return Workload(
+        key=obj.key,
+        namespace=obj.metadata.namespace,
+        queue_name=spec.queue_name,
+        pod_sets=pod_sets,
+        age=(obj.metadata.creation_timestamp, order),
+        priority=spec.priority or 0,
+        priority_class=given_class.name if given_class and is_kueues else "",
+        active=spec.active,
+        held_back=held_back,
+        admission=_admission_of(obj, pod_sets),
+    )
+
+
+def pod_set_of(name: str, count: int, spec: PodSpec) -> PodSet:
+    affinity = spec.affinity.node_affinity if spec.affinity else None
+    requests = requests_of(Pod(spec=spec))[0]
+    return PodSet(name, count, requests, spec.tolerations, spec.node_selector, affinity)
+
+
+def admitted(obj: kueue.Workload, workload: Workload, admission: Admission) -> kueue.Workload:
+    assignments = []
+    for pod_set in workload.pod_sets:
+        flavors = admission.flavors[pod_set.name]
+        usage = {
+            name: format_amount(name, _each(pod_set, name) * pod_set.count) for name in flavors
+        }
+        assignments.append(
+            kueue.PodSetAssignment(
+                name=pod_set.name, flavors=flavors, resource_usage=usage, count=pod_set.count
+            )
+        )
+    record = kueue.Admission(cluster_queue=admission.queue, pod_set_assignments=tuple(assignments))
+    # The fraction of a second keeps the order of admissions, and so of victims, across a restart.
+    time = _timestamp(admission.time)
+    message = f"Quota reserved in ClusterQueue {admission.queue}"
+    return _with_status(
+        obj,
+        record,
+        _condition("QuotaReserved", "True", "QuotaReserved", message, time),
+        _condition("Admitted", "True", "Admitted", "", time),
+    )
+
+
+def evicted(obj: kueue.Workload, eviction: Evict, now: int) -> kueue.Workload:
+    time = _timestamp(now)
+    return _with_status(
+        obj,
+        None,
+        _condition("QuotaReserved", "False", "Pending", "", time),
+        _condition("Admitted", "False", "NoReservation", "", time),
+        _condition("Evicted", "True", eviction.reason, eviction.message, time),
+    )
+
+
+def _unsupported(spec: kueue.WorkloadSpec) -> str:
+    asked = {
+        "maximumExecutionTimeSeconds": spec.maximum_execution_time_seconds is not None,
+        "preemptionGates": spec.preemption_gates,
+        "topologyRequest": any(p.topology_request != _NO_TOPOLOGY for p in spec.pod_sets),
+        "minCount": any(p.min_count not in (None, p.count) for p in spec.pod_sets),
+        "resourceClaims": any(p.template.spec.resource_claims for p in spec.pod_sets),
+    }
+    names = [name for name, is_asked in asked.items() if is_asked]
+    return f"Moorage does not support {' or '.join(names)}" if names else ""
+
+
+def _admission_of(obj: kueue.Workload, pod_sets: tuple[PodSet, ...]) -> Admission | None:
+    if obj.admission is None:
+        return None
+    assignments = {each.name: each for each in obj.admission.pod_set_assignments}
+    usage = Amounts()
+    for given, pod_set in zip(obj.spec.pod_sets, pod_sets, strict=False):
+        assignment = assignments[pod_set.name]
+        count = given.count if assignment.count is None else assignment.count
+        for resource, flavor in assignment.flavors.items():
+            recorded = assignment.resource_usage.get(resource)
+            total = amount(resource, recorded) if recorded else _each(pod_set, resource) * count
+            # Pods that have finished since give their part back.
+            usage[flavor, resource] += total * min(pod_set.count, count) // (count or 1)
+    reserved = obj.status.holds("QuotaReserved")
+    time = (reserved and reserved.last_transition_time) or obj.metadata.creation_timestamp
+    return Admission(
+        obj.admission.cluster_queue,
+        {name: assignment.flavors for name, assignment in assignments.items()},
+        usage.positive(),
+        (datetime.fromisoformat(time) - _EPOCH) // _MICROSECOND if time else 0,
+    )
+
+
+def _each(pod_set: PodSet, resource: str) -> int:
+    return 1 if resource == "pods" else pod_set.requests.get(resource, 0)
+
+
+def _timestamp(microseconds: int) -> str:
+    seconds, fraction = divmod(microseconds, 10**6)
+    return f"{_whole_seconds(seconds)}.{fraction:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _whole_seconds(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%S")
+
+
+def _condition(name: str, status: str, reason: str, message: str, time: str) -> kueue.Condition:
+    return kueue.Condition(
+        type=name, status=status, reason=reason, message=message, last_transition_time=time
+    )
+
+
+def _with_status(
+    obj: kueue.Workload, admission: kueue.Admission | None, *conditions: kueue.Condition
+) -> kueue.Workload:
+    others = tuple(each for each in obj.status.conditions if each.type not in _OWN_CONDITIONS)
+    status = replace(obj.status, admission=admission, conditions=others + conditions)
+    return replace(obj, status=status)
