@@ -14,7 +14,7 @@ ENV PATH=/opt/moorage/bin:$PATH \
     OPENBLAS_NUM_THREADS=1
 
 # Kernels are compiled for this processor. The folder stays writable, so another kind compiles its own.
-RUN python -m moorage.cluster.kernel
+RUN python -c "from moorage.runtime.process import preload; preload()"
 
 COPY --chown=10001 deploy/healthcheck.py ./deploy/
 COPY --chown=10001 examples ./examples

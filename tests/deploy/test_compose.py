@@ -125,3 +125,10 @@ def test_the_files_commands_schedule_the_examples_and_outlive_a_killed_redis(ser
         assert placements(peers["queue"]) == placed
 
         assert [container.stop() for container in moorage] == [0] * len(moorage)
+
+
+def test_the_images_build_step_compiles_the_kernels(tmp_path, monkeypatch):
+    [code] = re.findall(r'^RUN python -c "(.*)"$', DOCKERFILE, re.MULTILINE)
+    monkeypatch.setenv("MOORAGE_CACHE_DIR", str(tmp_path))
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert list(tmp_path.rglob("*.nbc"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -29,8 +30,11 @@ class Plan:
     def remove_keys(self) -> None:
         if self.drop_keys and self.redis:
             from moorage.store.connection import drop_cluster
+            from moorage.store.errors import StoreError
 
-            drop_cluster(self.redis, self.prefix)
+            # A Redis that cannot be used has failed the run, with an error of its own.
+            with suppress(StoreError):
+                drop_cluster(self.redis, self.prefix)
 
 
 EventKind = Literal["folder", "started", "ready", "failed"]
