@@ -51,6 +51,16 @@ MaxBatch = Annotated[
         min=1, max=1000, metavar="N", envvar="MOORAGE_MAX_BATCH", help="The most pods in a cycle."
     ),
 ]
+TraceRate = Annotated[
+    float,
+    Option(
+        min=0,
+        max=1,
+        metavar="R",
+        envvar="MOORAGE_TRACE_RATE",
+        help="The share of cycles that are sampled for traces and plugin metrics.",
+    ),
+]
 
 
 @app.command()
@@ -80,6 +90,7 @@ def simulate(
         Literal["table", "wide", "json"],
         Option("--output", "-o", help="wide lists every pod, or with --explain every node."),
     ] = "table",
+    trace_rate: TraceRate = Settings.trace_rate,
     log_level: LogLevel = "warning",
 ) -> None:
     """Play manifests against a private cluster."""
@@ -87,7 +98,12 @@ def simulate(
 
     # The services start while this process imports the rest and reads the files.
     with LocalCluster(
-        workers=workers, redis=redis, seed=seed, stepped=True, log_level=log_level
+        workers=workers,
+        redis=redis,
+        seed=seed,
+        stepped=True,
+        log_level=log_level,
+        trace_rate=trace_rate,
     ) as cluster:
         from moorage.cli.simulation.run import run_simulation
 
@@ -107,6 +123,7 @@ def up(
         str | None, Option(metavar="URL", help="Keep the cluster's state in this Redis.")
     ] = None,
     seed: Seed = 0,
+    trace_rate: TraceRate = Settings.trace_rate,
     log_level: LogLevel = "warning",
 ) -> None:
     """Run a local cluster in the foreground."""
@@ -115,7 +132,9 @@ def up(
     from moorage.cli.up import describe_state, run_cluster
     from moorage.local.cluster import LocalCluster
 
-    cluster = LocalCluster(workers, redis, data_dir, listen, seed, log_level=log_level)
+    cluster = LocalCluster(
+        workers, redis, data_dir, listen, seed, log_level=log_level, trace_rate=trace_rate
+    )
     run_cluster(cluster, config, describe_state(data_dir, redis))
 
 
@@ -155,10 +174,29 @@ def coordinator(
     log_level: LogLevel = "info",
     seed: Seed = Settings.seed,
     max_batch: MaxBatch = Settings.max_batch,
+    trace_rate: TraceRate = Settings.trace_rate,
+    slow_cycle: Annotated[
+        float,
+        Option(
+            min=0,
+            metavar="SECONDS",
+            envvar="MOORAGE_SLOW_CYCLE",
+            help="A cycle that takes longer is always traced.",
+        ),
+    ] = Settings.slow_cycle,
 ) -> None:
     """Run a coordinator, which binds pods."""
     settings = Settings(
-        redis, prefix, listen, advertise, metrics_listen, log_level, seed=seed, max_batch=max_batch
+        redis,
+        prefix,
+        listen,
+        advertise,
+        metrics_listen,
+        log_level,
+        seed=seed,
+        max_batch=max_batch,
+        trace_rate=trace_rate,
+        slow_cycle=slow_cycle,
     )
     _serve("coordinator", settings)
 

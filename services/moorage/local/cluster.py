@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 from moorage.local.launcher import Launcher
 from moorage.local.plan import LocalClusterError, Plan
-from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role
+from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
 
 __all__ = ["Addresses", "LocalCluster", "LocalClusterError"]
 
@@ -40,10 +40,11 @@ class LocalCluster:
         stepped: bool = False,
         max_batch: int = 512,
         log_level: str = "warning",
+        trace_rate: float = Settings.trace_rate,
     ) -> None:
         if redis and data_dir:
             raise LocalClusterError("a data folder is for a private Redis; give one or the other")
-        common: dict[str, Any] = {"log_level": log_level}
+        common: dict[str, Any] = {"log_level": log_level, "trace_rate": trace_rate}
         coordinator = {"seed": seed, "stepped": stepped, "max_batch": max_batch}
         services: list[tuple[Role, dict[str, Any]]] = [
             ("coordinator", common | coordinator),

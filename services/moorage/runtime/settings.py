@@ -22,5 +22,9 @@ class Settings:
     # The coordinator's alone.
     seed: int = 0
     max_batch: int = 512
+    trace_rate: float = 0.1
+    """The share of cycles that are sampled."""
+    slow_cycle: float = 1.0
+    """A cycle that takes more seconds than this is traced even if it was not sampled."""
     stepped: bool = False
     """Wake pods only when asked to settle, and never by the clock, so that runs repeat."""
