@@ -1,6 +1,6 @@
 """The kinds of array that plugins exchange, each with one value for each node."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,4 +16,4 @@ def grown(column: Column, length: int) -> Column:
     """A copy that is padded with zeros along its last axis."""
     larger = np.zeros_like(column, shape=(*column.shape[:-1], length))
     larger[..., : column.shape[-1]] = column
-    return larger
+    return cast(Column, larger)

@@ -94,7 +94,8 @@ class NodeTable:
             self.present = grown(self.present, self.capacity)
             self.cordoned = grown(self.cordoned, self.capacity)
             self.lots = grown(self.lots, self.capacity)
-            for column in (self.taints, *self._labels.values()):
+            self.taints.grow(self.capacity)
+            for column in self._labels.values():
                 column.grow(self.capacity)
         self.objects.append(None)
         self.names.append("")

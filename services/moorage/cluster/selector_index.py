@@ -28,7 +28,8 @@ class SelectorIndex(Generic[Item]):
             for requirement in selector.requirements
             if requirement.operator == "In"
         ]
-        anchors = min(choices or [[(space, None) for space in spaces]], key=self._crowding)
+        choices = choices or [[(space, None) for space in spaces]]
+        anchors = min(choices, key=self._crowding)
         self._anchors[item] = anchors
         for anchor in anchors:
             self._filed.setdefault(anchor, {})[item] = None

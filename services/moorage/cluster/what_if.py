@@ -49,7 +49,7 @@ class WithoutLowerPods(NodeSet):
         self._gone_by_tally: dict[Tally, tuple[Mask, Ids]] = {}
 
     def resident(self, pod: int) -> Resident:
-        resident = self.cluster.residents.in_slot[self.slots[pod]]
+        resident = self.cluster.residents.in_slot[int(self.slots[pod])]
         assert resident is not None
         return resident
 

@@ -39,7 +39,7 @@ class Sampler:
         """The next nodes that pass, found in ever larger windows."""
         size = len(cluster.nodes.objects)
         if len(self._ring) != 2 * size:
-            self._ring, self._offset = np.tile(np.arange(size), 2), 0
+            self._ring = np.tile(np.arange(size), 2)
         found, seen, width = [self._ring[:0]], 0, wanted
         while wanted and seen < size:
             window = self._ring[self._offset + seen : self._offset + min(seen + width, size)]

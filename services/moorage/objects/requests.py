@@ -23,7 +23,7 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
     pod_level = spec.resources.requests if spec.resources else {}
     plain = asked = held = _total(pod, of_container, {}, pod_level)
     if pod_level or not all(map(_requests_both, spec.containers + spec.init_containers)):
-        # Upstream scores the pod at hand by its containers alone, even if it has pod-level requests.
+        # Upstream scores the pod at hand by its containers, even if it has pod-level requests.
         asked = held = _total(pod, of_container, _SCORING_DEFAULTS, {})
     if pod_level:
         lacking = {name: text for name, text in _SCORING_DEFAULTS.items() if name not in plain}
@@ -35,7 +35,9 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
     )
 
 
-def _total(pod: Pod, of_container: _Requests, defaults: dict[str, str], pod_level: dict[str, str]) -> dict[str, int]:
+def _total(
+    pod: Pod, of_container: _Requests, defaults: dict[str, str], pod_level: dict[str, str]
+) -> dict[str, int]:
     spec = pod.spec
     thousandths = peak_of_containers(spec, lambda container: defaults | of_container(container))
     for resource, text in pod_level.items():

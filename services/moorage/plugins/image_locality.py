@@ -39,7 +39,8 @@ class ImageLocality(Plugin):
                 size = sizes[min(sizes, key=nodes.names.__getitem__)]
                 weight = int(size * (len(sizes) / len(nodes)))
                 sums[self._holders(image)] += max(0, min(weight, most))
-        return MAX_SCORE * (sums.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
+        scores: Ints = MAX_SCORE * (sums.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
+        return scores
 
     def _holders(self, image: str) -> Mask:
         nodes = self.cluster.nodes

@@ -12,9 +12,9 @@ from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.tally import DomainCounts
 from moorage.framework.plugin import MAX_SCORE, Arguments, ClassKeys, Plugin, Refusal, only_first
+from moorage.objects.selectors import Selector
 from moorage.objects.shape import PodShape
 from moorage.objects.terms import PodSelector, Role, Term
-from moorage.objects.selectors import Selector
 from moorage.plugins.domains import domain_classes, hosts_are_nodes
 
 LACKS_FRIENDS = "node(s) didn't match pod affinity rules"
@@ -122,7 +122,8 @@ class InterPodAffinity(Plugin):
     def hint(self, pod: PodShape, change: Change) -> bool:
         others = [shape for shape in (change.old, change.new) if isinstance(shape, PodShape)]
         return not others or any(
-            term.role is not Role.PREFERS and self.cluster.census.selects(_as_incoming(term), target)
+            term.role is not Role.PREFERS
+            and self.cluster.census.selects(_as_incoming(term), target)
             for other in others
             for owner, target in ((pod, other), (other, pod))
             for term in owner.terms
