@@ -75,13 +75,17 @@ class _Generator(random.Random):
             [feature for feature in FEATURES if self.chance(share)]
             + [feature for feature in RARE_FEATURES if self.chance(0.12)]
         )
+        if "budgets" in self.features:
+            self.features |= {"priorities"}
         self.profiles = ["default-scheduler"] + ["second", "third"] * self.has("profiles")
         self.profiles += [SAMPLED] * with_sampling
         self.namespaces = _NAMESPACES if self.has("namespaces") else _NAMESPACES[:1]
         # Just below and above where doubles stop being exact for percentages.
         huge = self.choice([10**13 + 1, 9 * 10**13 + 7, 2 * 10**15 + 3])
         self.memory_unit = huge if self.has("huge amounts") else 2**30
-        self.sizes = [(self.choice([2, 4, 8]), self.choice([4, 8, 16])) for _ in range(3)]
+        self.sizes = [(self.choice([2, 4, 8, 32]), self.choice([4, 16, 64])) for _ in range(3)]
+        if self.has("priorities", 0.7):
+            self.sizes = [(2, 16), (3, 16), (2, 8)]
         del self.sizes[self.randint(1, 3) :]
         self.node_names, self.pod_keys, self.numbers = [], [], count()
 
@@ -99,9 +103,10 @@ class _Generator(random.Random):
 
     def scenario(self):
         config = {"profiles": [self.profile(name) for name in self.profiles]}
-        nodes = self.new_nodes(self.choice([1, 3, 6, 10, 15, 15, 24, 40]))
+        counts = [4, 6, 10, 15, 24] if self.has("priorities", 0.7) else [2, 10, 15, 24, 40, 60]
+        nodes = self.new_nodes(self.choice(counts))
         templates = self.some(self.template, 8)
-        running = self.running(templates, self.randint(0, 2 * len(nodes)))
+        running = self.running(templates, min(self.randint(0, 5 * len(nodes)), 50))
         rounds = [Round([], nodes + self.objects() + running, self.waiting(templates))]
         for _ in range(self.randint(1, 3) if self.has("churn") else 0):
             templates.append(self.template())
@@ -250,7 +255,7 @@ class _Generator(random.Random):
         return pods
 
     def waiting(self, templates):
-        pods, number = [], self.randint(5, 40)
+        pods, number = [], self.randint(4, min(3 * len(self.node_names), 30))
         while len(pods) < number:
             fields = self.choice(templates)
             pods += [self.pod(fields) for _ in range(self.choice([1, 1, 1, 2, 3, 9]))]
@@ -279,7 +284,7 @@ class _Generator(random.Random):
         elif self.has("containers", 0.3):
             fields["resources"] = {"requests": {"cpu": "3"}}
         if self.has("priorities"):
-            fields["priority"] = self.choice([-5, 0, 10, 100, 1000])
+            fields["priority"] = self.choice([0, 10, 50, 100, 1000])
             if self.chance(0.1):
                 fields["preemptionPolicy"] = "Never"
         if self.has("taints", 0.6):
