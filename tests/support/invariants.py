@@ -1,0 +1,57 @@
+"""What must be true of a store at every moment, and of a cluster once it has settled."""
+
+from collections import Counter, defaultdict
+
+from moorage.store import keys, records
+from moorage.store.keys import Queue
+
+_TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
+
+
+async def check_store(store):
+    """Every pod is in exactly one place. Returns the places, and the nodes that pods hold."""
+    async with store.client.pipeline() as pipeline:
+        for table in _TABLES:
+            pipeline.hgetall(store.prefix + table)
+        for queue in Queue:
+            pipeline.zrange(store.prefix + queue.key, 0, -1)
+        manifests, stored, bindings, histories, *queued = await pipeline.execute()
+    assert manifests.keys() == stored.keys()
+    assert not (bindings.keys() | histories.keys()) - stored.keys(), "fields of deleted pods"
+
+    by_ticket, places, held = defaultdict(list), {}, {}
+    for queue, tickets in zip(Queue, queued, strict=True):
+        for ticket in tickets:
+            by_ticket[ticket.decode()].append(queue)
+    for key, encoded in stored.items():
+        record = records.decode_record(encoded)
+        binding = records.decode_binding(bindings[key]) if key in bindings else None
+        found = by_ticket.pop(record.ticket, [])
+        assert (Queue.RESERVED in found) == bool(binding and binding.reserved), record.key
+        if record.finished:
+            found.append("finished")
+        elif binding:
+            held[record.key] = binding.node
+            found += [] if binding.reserved else ["bound"]
+        assert len(found) == 1, f"{record.key} is in {found}"
+        places[record.key] = found[0]
+    assert not by_ticket, "tickets of deleted pods"
+    return places, held
+
+
+async def check_invariants(cluster):
+    """For a cluster that has settled."""
+    store, leader = cluster.store, cluster.leading.service.leader
+    places, held = await check_store(store)
+    assert {key: pod.node for key, pod in leader.view.cluster.pods.items()} == held
+    parked = {key for key, place in places.items() if place in (Queue.UNSCHEDULABLE, Queue.HELD)}
+    assert parked == leader.parking._parked.keys() == leader.parking.index._groups.keys()
+    assert not await store.client.hkeys(store.prefix + keys.TOMBSTONES)
+
+    counts = Counter(held.values())
+    for node in await cluster.client.usage():
+        assert node.requested.get("pods", 0) == counts[node.name]
+        for resource, amount in node.requested.items():
+            assert cluster.may_overfill or amount <= node.allocatable.get(resource, 0), node
+    after_flush = await cluster.metric("scheduler_pod_scheduled_after_flush_total")
+    assert after_flush == cluster.expected_after_flush
