@@ -55,7 +55,10 @@ class Census:
         self._queries: SelectorIndex[Query] = SelectorIndex()
         self._tallies: dict[Hashable, Tally] = {}
         self._domains_are_stale = False
+        self._cluttered: list[Tally] = []
         self._sweeps = 0
+        self.version = 0
+        """Rises when a trait comes or goes, or when counts that were handed out stop being kept."""
 
     def matching(self, query: Query) -> Tally:
         tally = self._used(query)
@@ -125,6 +128,9 @@ class Census:
     def sweep(self) -> None:
         """Drops idle tallies. Call it between batches, when no plugin holds one."""
         self._sweeps += 1
+        while self._cluttered:
+            self._cluttered.pop().forget_domains()
+            self.version += 1
         room = max(_MAX_TALLY_CELLS // self._nodes.capacity, 16)
         while self._tallies:
             key, least_recent = next(iter(self._tallies.items()))
@@ -139,8 +145,9 @@ class Census:
         tally = self._tallies.get(key)
         if tally is not None and tally.last_used != self._sweeps:
             tally.last_used = self._sweeps
-            tally.sweep()
             self._tallies[key] = self._tallies.pop(key)
+            if tally.is_cluttered:
+                self._cluttered.append(tally)
         return tally
 
     def _build(self, key: Hashable, groups: Iterable[Group]) -> Tally:
@@ -153,6 +160,7 @@ class Census:
         return tally
 
     def _drop(self, key: Hashable) -> None:
+        self.version += 1
         tally = self._tallies.pop(key)
         for group_id in tally.group_ids:
             del self.groups[group_id].tallies[tally]
@@ -230,6 +238,7 @@ class Census:
                 self._forget(trait)
 
     def _learn(self, trait: Hashable) -> None:
+        self.version += 1
         self._by_trait[trait] = {}
         if isinstance(trait, Term):
             self._terms.add(trait, trait.selector.fixed_namespaces, trait.selector.labels)
@@ -237,6 +246,7 @@ class Census:
             self._ports.setdefault((trait.protocol, trait.number), {})[trait] = None
 
     def _forget(self, trait: Hashable) -> None:
+        self.version += 1
         del self._by_trait[trait]
         if isinstance(trait, Term):
             self._terms.discard(trait)

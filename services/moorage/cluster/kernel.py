@@ -73,7 +73,7 @@ def load_kernels() -> None:
             if declared.parameters:
                 jit = numba.njit(declared.signatures(), cache=True, nogil=True, error_model="numpy")
             else:
-                jit = numba.njit(inline="always", error_model="numpy")
+                jit = numba.njit(forceinline=True, error_model="numpy")
             function = declared.function
             declared.compiled = function.__globals__[function.__name__] = jit(function)
 

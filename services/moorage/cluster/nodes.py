@@ -33,6 +33,8 @@ class NodeTable:
         self.taints: Interned[tuple[Taint, ...]] = Interned(self.capacity)
         self.images: dict[str, dict[int, int]] = {}
         """For each image's name, its size by the row of each node that has it."""
+        self.version = 0
+        """Rises whenever a column or a derived value that was handed out may be stale."""
         self._salt = seed.to_bytes(8, "little")
         self._labels: dict[str, Interned[str]] = {}
         self._derived: dict[Hashable, Any] = {}
@@ -82,9 +84,13 @@ class NodeTable:
     def sweep(self) -> None:
         if len(self._labels) > _MAX_LABEL_COLUMNS:
             self._labels.clear()
-            self._derived.clear()
+            self._forget_derived()
         elif len(self._derived) * max(self.capacity, 1000) > _MAX_DERIVED_CELLS:
-            self._derived.clear()
+            self._forget_derived()
+
+    def _forget_derived(self) -> None:
+        self._derived.clear()
+        self.version += 1
 
     def _new_row(self) -> int:
         if self._free:
@@ -114,7 +120,7 @@ class NodeTable:
         self.taints.set(row, node.spec.taints if node and node.spec.taints else None)
         for key, column in self._labels.items():
             column.set(row, node.metadata.labels.get(key) if node else None)
-        self._derived.clear()
+        self._forget_derived()
 
 
 def _image_sizes(node: Node | None) -> dict[str, int]:

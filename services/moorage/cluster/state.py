@@ -40,8 +40,14 @@ class Cluster:
         """Set it to a list to have every change appended."""
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._object_changes = 0
         self._indexes: dict[type[Index], Any] = {}
         self._followers: dict[Event, list[Index]] = {}
+
+    @property
+    def version(self) -> int:
+        """Stays the same for as long as nothing changes but the counts of pods."""
+        return self.nodes.version + self.census.version + self._object_changes
 
     def objects(self, kind: type[Kind]) -> Mapping[str, Kind]:
         """The objects of a kind other than Node and Pod, by key. The view stays up to date."""
@@ -132,6 +138,7 @@ class Cluster:
         self._announce(Event.NODE_DELETED, name, old, None)
 
     def _set_object(self, kind: str, key: str, new: Object | None) -> None:
+        self._object_changes += 1
         old = self._objects[kind].pop(key, None)
         if new is not None:
             self._objects[kind][key] = new

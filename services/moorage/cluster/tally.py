@@ -61,6 +61,6 @@ class Tally:
     def forget_domains(self) -> None:
         self._by_domain.clear()
 
-    def sweep(self) -> None:
-        if len(self._by_domain) > _MAX_DOMAIN_COUNTS:
-            self.forget_domains()
+    @property
+    def is_cluttered(self) -> bool:
+        return len(self._by_domain) > _MAX_DOMAIN_COUNTS

@@ -8,15 +8,14 @@ import numpy as np
 from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
-from moorage.framework.diagnosis import Diagnosis, Veto
+from moorage.config.model import Point
+from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.plugin import Refusal, Uniform, Unschedulable
-from moorage.framework.profiles import Pipeline, Stage
+from moorage.framework.preparation import Prepared, prepare
+from moorage.framework.profiles import Pipeline, PluginError, Stage
 from moorage.framework.ranking import add_weighted
 from moorage.framework.stopwatch import Times, clock
 from moorage.objects.shape import PodShape
-
-Prepared = tuple[Stage, Any]
-"""A stage that has something to do for the pod, with its state."""
 
 
 class Judge:
@@ -31,31 +30,33 @@ class Judge:
         self.pod = pod
         self.pipeline = pipeline
         self.cluster = cluster
-        self.veto: Veto | None = None
-        self.filters: list[Prepared] = []
+        self.filters, self.veto = prepare(
+            pod, pipeline, pipeline.pre_filters, pipeline.filters, cluster, times
+        )
         self.named: tuple[str, Ints] | None = None
         """A plugin that narrowed the search, and the only rows worth filtering."""
         self.uniform: list[Prepared] = []
         self._scorers: list[Prepared] | None = None
-        if pipeline.pre_enqueues:
-            self._prepare(pipeline.pre_enqueues, times, gated=True)
-        states = {} if self.veto else self._prepare(pipeline.pre_filters, times)
-        if not self.veto:
-            self.filters = _with_states(pipeline.filters, states, pod)
-            self._narrow(states)
+        while self.filters and self.filters[0][0].point is Point.PRE_FILTER:
+            self._narrow(*self.filters.pop(0))
 
     def scorers(self, times: Times) -> list[Prepared]:
         if self._scorers is None:
-            states = self._prepare(self.pipeline.pre_scorers, times)
+            pipeline = self.pipeline
+            scorers, veto = prepare(
+                self.pod, pipeline, pipeline.pre_scorers, pipeline.scorers, self.cluster, times
+            )
+            if veto:
+                raise PluginError.of(veto.plugin, Point.PRE_SCORE, Unschedulable(veto.reason))
             self._scorers = []
-            for prepared in _with_states(self.pipeline.scorers, states, self.pod):
+            for prepared in scorers:
                 (self.uniform if type(prepared[1]) is Uniform else self._scorers).append(prepared)
         return self._scorers
 
     def classes_hold(self, times: Times) -> bool:
         for stage, state in self.filters + self.scorers(times):
             try:
-                if not stage.plugin.classes_hold(state):
+                if not (stage.is_local or stage.plugin.classes_hold(state)):
                     return False
             except Exception as error:
                 raise stage.failed(error) from error
@@ -119,37 +120,12 @@ class Judge:
             times[stage.slot] += clock() - started
         return diagnosis
 
-    def _prepare(self, stages: list[Stage], times: Times, gated: bool = False) -> dict[str, Any]:
-        states, pod = {}, self.pod
-        started = clock()
-        for stage in stages:
-            try:
-                states[stage.name] = stage.call(pod)
-            except Unschedulable as refusal:
-                self.veto = Veto(stage.name, str(refusal), gated)
-                times[stage.slot] += clock() - started
-                break
-            except Exception as error:
-                raise stage.failed(error) from error
-            now = clock()
-            times[stage.slot] += now - started
-            started = now
-        return states
-
-    def _narrow(self, states: dict[str, Any]) -> None:
-        for stage in self.pipeline.narrowers:
-            state = states.get(stage.name, self.pod)
-            try:
-                names = None if state is None else stage.call(state)
-            except Exception as error:
-                raise stage.failed(error) from error
-            if names is not None:
-                known = self.cluster.nodes.rows
-                rows = np.array(sorted({known[name] for name in names if name in known}), np.int64)
-                self.named = stage.name, np.intersect1d(rows, self.named[1]) if self.named else rows
-
-
-def _with_states(stages: list[Stage], states: dict[str, Any], pod: PodShape) -> list[Prepared]:
-    return [
-        (stage, state) for stage in stages if (state := states.get(stage.name, pod)) is not None
-    ]
+    def _narrow(self, stage: Stage, state: Any) -> None:
+        try:
+            names = stage.call(state)
+        except Exception as error:
+            raise stage.failed(error) from error
+        if names is not None:
+            known = self.cluster.nodes.rows
+            rows = np.array(sorted({known[name] for name in names if name in known}), np.int64)
+            self.named = stage.name, np.intersect1d(rows, self.named[1]) if self.named else rows

@@ -57,6 +57,8 @@ class Plugin:
     Args: ClassVar[type[Arguments]] = Arguments
     node_local: ClassVar[bool] = False
     """Whether a node's verdict and score follow from that node and its pods alone."""
+    reusable: ClassVar[bool] = False
+    """Whether its states ignore requests, and follow from the rest of the pod and the cluster."""
     wakes_on: ClassVar[frozenset[Event]] = frozenset(Event)
     """The changes that can help a pod that this plugin rejected."""
     reason: ClassVar[str] = ""
@@ -67,6 +69,10 @@ class Plugin:
     def __init__(self, args: Any, cluster: Cluster) -> None:
         self.args = args
         self.cluster = cluster
+
+    def can_reuse(self, pod: PodShape) -> bool:
+        """If so, pods that differ only in requests share its states, in later batches too."""
+        return self.reusable
 
     def pre_enqueue(self, pod: PodShape) -> None:
         """Raise Unschedulable to keep the pod in the gated queue."""

@@ -29,7 +29,9 @@ class Stage(NamedTuple):
     call: Callable[..., Any]
     point: Point
     slot: int
-    weight: int = 0
+    weight: int
+    is_local: bool
+    """Whether a worker can always run it, so that there is no need to ask for classes."""
 
     def failed(self, error: Exception) -> PluginError:
         return PluginError.of(self.name, self.point, error)
@@ -48,6 +50,7 @@ class Pipeline:
                     point,
                     stopwatch.slot(point, name),
                     profile.weights.get(name, 0),
+                    _is_local(plugins[name], point),
                 )
                 for name in dict.fromkeys(names or profile.plugins[point])
                 if plugins[name].overrides(method)
@@ -56,13 +59,14 @@ class Pipeline:
         at = profile.plugins
         self.profile = profile
         self.plugins = plugins
-        self.pre_enqueues = stages(Point.PRE_ENQUEUE, "pre_enqueue")
+        self.reused: dict[object, Any] = {}
+        self.reused_version = -1
+        """For judges to keep what they can reuse, until the cluster has another version."""
         # A filter or a scorer cannot do without its state, even if a profile lists it alone.
-        self.pre_filters = stages(
+        self.pre_filters = stages(Point.PRE_ENQUEUE, "pre_enqueue") + stages(
             Point.PRE_FILTER, "pre_filter", at[Point.PRE_FILTER] + at[Point.FILTER]
         )
-        self.narrowers = stages(Point.PRE_FILTER, "narrow")
-        self.filters = stages(Point.FILTER, "filter")
+        self.filters = stages(Point.PRE_FILTER, "narrow") + stages(Point.FILTER, "filter")
         self.post_filters = stages(Point.POST_FILTER, "post_filter")
         self.scorers = stages(Point.SCORE, "score")
         self.pre_scorers = (
@@ -95,6 +99,11 @@ class Profiles:
         if name in self.broken:
             raise PluginError(self.broken[name])
         return self._pipelines.get(name)
+
+
+def _is_local(plugin: Plugin, point: Point) -> bool:
+    classes = "score_classes" if point is Point.SCORE else "filter_classes"
+    return plugin.node_local and not plugin.overrides(classes)
 
 
 def _instantiate(profile: Profile, cluster: Cluster, find_plugin: FindPlugin) -> dict[str, Plugin]:

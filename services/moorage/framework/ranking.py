@@ -8,6 +8,9 @@ from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import PODS
 from moorage.framework.plugin import MAX_SCORE, ClassKeys
 
+_BLOCK = 256
+_LAST = np.iinfo(np.int64).max
+
 
 def best_position(nodes: NodeSet, feasible: Mask, totals: Ints) -> int:
     cluster = nodes.cluster
@@ -26,6 +29,8 @@ def list_best(nodes: NodeSet, totals: Ints, classes: Ids, count: int, listed: Ma
     """Marks each class's best unlisted row as listed. Returns those, and what remains of each."""
     cluster = nodes.cluster
     requested, lots = cluster.resources.requested, cluster.nodes.lots
+    if count == 1 and nodes.rows is None:
+        return _list_best_of_shard(totals, classes, listed, requested, lots)
     return _list_best(totals, classes, count, nodes.rows, listed, requested, lots)
 
 
@@ -125,3 +130,42 @@ def _list_best(
             entries[found, 0], entries[found, 1] = best_rows[number], sizes[number] - 1
             found += 1
     return entries[:found]
+
+
+@kernel("Ints, Ids, Mask, int64[:, ::1], Ints")
+def _list_best_of_shard(
+    totals: Ints, classes: Ids, listed: Mask, requested: Ints, lots: Ints
+) -> Ints:
+    """The commonest case of `_list_best`. Loops that vectorise rule out most blocks."""
+    best, highest, best_tie, size = -1, 0, _LAST, 0
+    marks = listed.view(np.uint8)
+    for start in range(0, len(totals), _BLOCK):
+        end = min(start + _BLOCK, len(totals))
+        scores, numbers, taken = totals[start:end], classes[start:end], marks[start:end]
+        top = -1
+        for i in range(len(scores)):
+            is_open = (numbers[i] >= 0) & (taken[i] == 0)
+            size += 1 if is_open else 0
+            top = max(top, scores[i] if is_open else -1)
+        if top < highest:
+            continue
+        # Keeps the order of `_wins_tie`, but for the lots' last bits.
+        pods, own_lots, tie = requested[PODS, start:end], lots[start:end], _LAST
+        for i in range(len(scores)):
+            is_top = (numbers[i] >= 0) & (taken[i] == 0) & (scores[i] == top)
+            rough = (pods[i] << 32) | (own_lots[i] >> 24)
+            tie = min(tie, rough if is_top else _LAST)
+        if top == highest and tie > best_tie:
+            continue
+        if top > highest:
+            best = -1
+        highest, best_tie = top, tie
+        for i in range(len(scores)):
+            is_top = (numbers[i] >= 0) & (taken[i] == 0) & (scores[i] == top)
+            if is_top and (best < 0 or _wins_tie(start + i, best, requested, lots)):
+                best = start + i
+    entries = np.empty((min(size, 1), 2), np.int64)
+    if size:
+        listed[best] = True
+        entries[0, 0], entries[0, 1] = best, size - 1
+    return entries

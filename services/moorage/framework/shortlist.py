@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from moorage.cluster.arrays import Ids, Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.batch import announced
-from moorage.framework.judge import Judge, Prepared
+from moorage.framework.judge import Judge
+from moorage.framework.preparation import Prepared
 from moorage.framework.profiles import PluginError, Profiles
 from moorage.framework.ranking import list_best, number_classes
 from moorage.framework.sampling import Sampler
-from moorage.framework.stopwatch import Times, clock
+from moorage.framework.stopwatch import EXAMINED, FEASIBLE, Times, clock
 from moorage.objects.shape import PodInfo, PodShape
 
 _NO_ENTRIES: Ints = np.empty((0, 2), np.int64)
@@ -54,6 +55,7 @@ def shortlist(pods: Sequence[PodInfo], profiles: Profiles, sampler: Sampler) -> 
             except PluginError as error:
                 parts.append(_NO_ENTRIES)
                 errors[position] = str(error)
+        profiles.stopwatch.stop()
     rows, rests = np.concatenate([_NO_ENTRIES, *parts]).T
     ends = np.cumsum([len(part) for part in parts], dtype=np.int32)
     names = cluster.nodes.names
@@ -95,6 +97,7 @@ class _Lister:
     def _rank_all(self, judge: Judge, times: Times) -> _Ranking:
         nodes = NodeSet(self._cluster, judge.named[1]) if judge.named else self._shard
         local, keys = _divide(judge.filters, "filter_classes", nodes, times)
+        times[EXAMINED] += nodes.size if judge.named else len(self._cluster.nodes)
         if judge.named:
             keys.append(np.arange(nodes.size))
         return _rank(judge, nodes, judge.filter(nodes, times, local), keys, times)
@@ -104,6 +107,7 @@ class _Lister:
             return _NO_ENTRIES
 
         def passes(window: NodeSet) -> Mask:
+            times[EXAMINED] += window.size
             local, _ = _divide(judge.filters, "filter_classes", window, times)
             return judge.filter(window, times, local)
 
@@ -118,6 +122,7 @@ class _Lister:
 def _rank(
     judge: Judge, nodes: NodeSet, feasible: Mask, keys: list[NDArray[Any]], times: Times
 ) -> _Ranking:
+    times[FEASIBLE] += int(np.count_nonzero(feasible))
     local, score_keys = _divide(judge.scorers(times), "score_classes", nodes, times)
     totals = judge.totals(nodes, feasible, times, local)
     return _Ranking(nodes, totals, *number_classes(keys + score_keys, feasible))
@@ -130,6 +135,9 @@ def _divide(
     local, keys = [], []
     for prepared in stages:
         stage, state = prepared
+        if stage.is_local:
+            local.append(prepared)
+            continue
         started = clock()
         try:
             found = getattr(stage.plugin, method)(state, nodes)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from moorage.objects.errors import InvalidObject
 from moorage.objects.pod import Container, Pod
-from moorage.objects.quantity import milli, whole
+from moorage.objects.quantity import amount, milli, whole
 from moorage.objects.resources import peak_of_containers
 
 NOTHING_REQUESTED = (100, 200 * 2**20)
@@ -19,6 +19,10 @@ _Requests = Callable[[Container], dict[str, str]]
 def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, int]]:
     """The requests, and the CPU and memory that scoring counts before and after placement."""
     spec = pod.spec
+    if len(spec.containers) == 1 and not (
+        spec.init_containers or spec.resources or spec.overhead or pod.status.container_statuses
+    ):
+        return _of_one_container(spec.containers[0])
     of_container = _resized(pod) if pod.status.container_statuses else _as_specified
     pod_level = spec.resources.requests if spec.resources else {}
     plain = asked = held = _total(pod, of_container, {}, pod_level)
@@ -29,10 +33,18 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
         lacking = {name: text for name, text in _SCORING_DEFAULTS.items() if name not in plain}
         held = _total(pod, of_container, lacking, pod_level)
     return (
-        {resource: amount for resource, amount in plain.items() if amount},
+        {name: wanted for name, wanted in plain.items() if wanted},
         (asked["cpu"], asked["memory"]),
         (held["cpu"], held["memory"]),
     )
+
+
+def _of_one_container(
+    container: Container,
+) -> tuple[dict[str, int], tuple[int, int], tuple[int, int]]:
+    given = {name: amount(name, text) for name, text in container.resources.requests.items()}
+    scored = given.get("cpu", NOTHING_REQUESTED[0]), given.get("memory", NOTHING_REQUESTED[1])
+    return {name: wanted for name, wanted in given.items() if wanted}, scored, scored
 
 
 def _total(
@@ -44,9 +56,9 @@ def _total(
         thousandths[resource] = milli(text)
     for resource, text in spec.overhead.items():
         thousandths[resource] = thousandths.get(resource, 0) + milli(text)
-    total = {resource: whole(resource, amount) for resource, amount in thousandths.items()}
-    for resource, amount in total.items():
-        if amount > _MOST:
+    total = {resource: whole(resource, part) for resource, part in thousandths.items()}
+    for resource, wanted in total.items():
+        if wanted > _MOST:
             problem = f"the pod's requests for {resource} add up to more than 64 bits hold"
             raise InvalidObject(pod.subject, "spec.containers", problem)
     return total

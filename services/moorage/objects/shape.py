@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable
 from functools import cached_property, lru_cache
+from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from moorage.objects.pod import DEFAULT_SCHEDULER, Container, Pod, PodSpec, Volume
 from moorage.objects.requests import NOTHING_REQUESTED, requests_of
@@ -75,14 +77,20 @@ class PodShape(Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
     """Those that are given inline, without a claim."""
     disks: tuple[Disk, ...] = ()
     has_resource_claims: bool = False
+    rules: "PodShape | None" = None
+    """This shape without its requests, shared with every shape that differs only in those."""
 
     @property
     def traits(self) -> tuple[Hashable, ...]:
         """What the pod has, besides labels and requests, that affects other pods."""
         return self.terms + self.host_ports + self.claims + self.disks
 
-    @cached_property
+    @property
     def group_key(self) -> Hashable:
+        return (self.rules or self)._group_key
+
+    @cached_property
+    def _group_key(self) -> Hashable:
         return self.namespace, tuple(self.labels.items()), self.terminating, self.traits
 
 
@@ -128,8 +136,30 @@ def shape_of(pod: Pod) -> PodShape:
     )
 
 
-encode_shape = msgspec.json.Encoder(order="deterministic").encode
-decode_shape = lru_cache(maxsize=4096)(msgspec.json.Decoder(PodShape).decode)
+def encode_shape(shape: PodShape) -> bytes:
+    rules = replace(shape, **_NO_REQUESTS, rules=None)
+    return _encode((shape.requests, shape.asked_for_scoring, shape.held_for_scoring, rules))
+
+
+@lru_cache(maxsize=4096)
+def decode_shape(encoded: bytes) -> PodShape:
+    requests, asked, held, encoded_rules = _decode_parts(encoded)
+    rules = _decode_rules(bytes(encoded_rules))
+    return replace(
+        rules, requests=requests, asked_for_scoring=asked, held_for_scoring=held, rules=rules
+    )
+
+
+_NO_REQUESTS: dict[str, Any] = {
+    "requests": {},
+    "asked_for_scoring": NOTHING_REQUESTED,
+    "held_for_scoring": NOTHING_REQUESTED,
+}
+_encode = msgspec.json.Encoder(order="deterministic").encode
+_decode_parts = msgspec.json.Decoder(
+    tuple[dict[str, int], tuple[int, int], tuple[int, int], Raw]
+).decode
+_decode_rules = lru_cache(maxsize=4096)(msgspec.json.Decoder(PodShape).decode)
 
 
 def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:

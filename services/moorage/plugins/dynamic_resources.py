@@ -15,6 +15,7 @@ class DynamicResources(Plugin):
     """Holds back pods with resource claims, which Moorage cannot allocate."""
 
     Args = DynamicResourcesArgs
+    reusable = True
     wakes_on = frozenset()
     also_at = frozenset(
         [Point.PRE_ENQUEUE, Point.FILTER, Point.SCORE, Point.RESERVE, Point.PRE_BIND]

@@ -13,6 +13,8 @@ _NOWHERE = Uniform(0)
 class ImageLocality(Plugin):
     """Favours nodes that have a pod's images, the more so the larger and commoner those are."""
 
+    reusable = True
+
     def pre_score(self, pod: PodShape) -> tuple[str, ...] | Uniform:
         cached = self.cluster.nodes.images
         if not cached:

@@ -45,6 +45,7 @@ class InterPodAffinity(Plugin):
 
     Args = InterPodAffinityArgs
     args: InterPodAffinityArgs
+    reusable = True
     wakes_on = frozenset(
         [
             Event.POD_ADDED,

@@ -40,6 +40,7 @@ class NodeAffinity(Plugin):
     Args = NodeAffinityArgs
     args: NodeAffinityArgs
     node_local = True
+    reusable = True
     wakes_on = frozenset([Event.NODE_ADDED, Event.NODE_RELABELLED])
 
     def pre_filter(self, pod: PodShape) -> _Required | None:

@@ -10,6 +10,7 @@ class NodeName(Plugin):
     """Keeps a pod that names its node on that node. Only `explain` meets such a pod."""
 
     node_local = True
+    reusable = True
     reason = "node(s) didn't match the requested node name"
     wakes_on = frozenset([Event.NODE_ADDED])
 

@@ -12,6 +12,7 @@ class NodePorts(Plugin):
     """Keeps a pod off nodes where a host port that it wants is taken."""
 
     node_local = True
+    reusable = True
     resolvable = True
     reason = "node(s) didn't have free ports for the requested pod ports"
     wakes_on = frozenset([Event.NODE_ADDED, Event.POD_DELETED])

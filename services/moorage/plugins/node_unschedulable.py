@@ -12,6 +12,7 @@ class NodeUnschedulable(Plugin):
     """Keeps pods off cordoned nodes, unless they tolerate the cordon."""
 
     node_local = True
+    reusable = True
     reason = "node(s) were unschedulable"
     wakes_on = frozenset([Event.NODE_ADDED, Event.NODE_TAINTS_CHANGED])
 

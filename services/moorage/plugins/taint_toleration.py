@@ -15,6 +15,7 @@ class TaintToleration(Plugin):
     """Keeps pods off nodes whose taints they do not tolerate, or away from them if soft."""
 
     node_local = True
+    reusable = True
     reason = "node(s) had untolerated taint(s)"
     wakes_on = frozenset([Event.NODE_ADDED, Event.NODE_TAINTS_CHANGED])
 

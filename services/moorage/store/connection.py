@@ -9,6 +9,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import hiredis
 import redis
 import redis.asyncio
 from redis.asyncio.retry import Retry as AsyncRetry
@@ -31,7 +32,10 @@ class Connection:
         self.prefix = f"{{{prefix}}}:"
         try:
             self.client: Any = redis.asyncio.Redis.from_url(
-                url, retry=AsyncRetry(NoBackoff(), 0), max_connections=10_000, **_TIMEOUTS
+                url,
+                retry=AsyncRetry(NoBackoff(), 0),
+                max_connections=10_000,
+                **_TIMEOUTS,
             )
             self.blocking: Any = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
             """For other threads than the event loop's."""
@@ -66,12 +70,12 @@ class Connection:
         command = self._command(function, arguments)
         with translated_errors():
             try:
-                return await self.client.execute_command(*command)
+                return await self._send(command)
             except redis.ResponseError as error:
                 if not _was_wiped(error):
                     raise
             await self.open()
-            return await self.client.execute_command(*command)
+            return await self._send(command)
 
     def call_blocking(self, function: str, *arguments: Any) -> Any:
         command = self._command(function, arguments)
@@ -83,6 +87,16 @@ class Connection:
                     raise
             self.blocking.function_load(_library()[1], replace=True)
             return self.blocking.execute_command(*command)
+
+    async def _send(self, command: tuple[Any, ...]) -> Any:
+        # `execute_command` looks at each argument in Python, which doubles the cost of a write.
+        pool = self.client.connection_pool
+        link = await pool.get_connection()
+        try:
+            await link.send_packed_command(hiredis.pack_command(command))
+            return await link.read_response()
+        finally:
+            await pool.release(link)
 
     def _command(self, function: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return "FCALL", f"{_library()[0]}_{function}", 1, self.prefix, *arguments

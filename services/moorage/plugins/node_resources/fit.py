@@ -126,7 +126,11 @@ def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, size: int, pair
     fits = np.ones(size, np.bool_)
     for at in range(0, len(pairs), 2):
         offers, holds, wanted = allocatable[pairs[at]], requested[pairs[at]], pairs[at + 1]
-        for i in range(size):
-            row = np.uint64(i if rows is None else rows[i])
-            fits[i] &= wanted <= offers[row] - holds[row]
+        if rows is None:
+            for i in range(size):
+                fits[i] &= wanted <= offers[i] - holds[i]
+        else:
+            for i in range(size):
+                row = np.uint64(rows[i])
+                fits[i] &= wanted <= offers[row] - holds[row]
     return fits

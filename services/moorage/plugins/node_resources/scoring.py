@@ -1,12 +1,12 @@
 """Scores from how full a node would be with the pod on it."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from moorage.cluster.arrays import Ints
+from moorage.cluster.arrays import Floats, Ints
 from moorage.cluster.kernel import kernel
 from moorage.cluster.resources import CPU, MEMORY, SCORED_CPU, SCORED_MEMORY, ResourceTable
 from moorage.framework.plugin import MAX_SCORE, Arguments
@@ -51,13 +51,32 @@ def asks_of(
 
 
 @kernel()
-def _percent(part: int, whole: int, in_floats: bool) -> float:
-    estimate: float = np.floor(part * 100.0 / whole)
-    if in_floats:
-        return estimate
-    # The products may wrap round, but the small difference between them is right.
-    remainder = part * 100 - int(estimate) * whole
-    return estimate + (remainder >= whole) - (remainder < 0)
+def _block(column: Ints, rows: Ints | None, start: int, length: int, buffer: Ints) -> Ints:
+    """A stretch of a column without gaps, since only loops over such arrays vectorise."""
+    if rows is None:
+        return column[start : start + length]
+    wanted = rows[start : start + length]
+    for i in range(length):
+        buffer[i] = column[np.uint64(wanted[i])]
+    return buffer[:length]
+
+
+@kernel()
+def _percents(
+    offers: Ints, holds: Ints, wanted: int, of_free: bool, in_floats: bool, percents: Any
+) -> None:
+    """How much of each offer would be free, or taken, rounded down."""
+    for i in range(len(offers)):
+        whole = max(offers[i], 1)
+        free = max(max(whole - holds[i], 0) - wanted, 0)
+        percents[i] = np.floor((free if of_free else whole - free) * 100.0 / whole)
+    if not in_floats:
+        for i in range(len(offers)):
+            whole = max(offers[i], 1)
+            free = max(max(whole - holds[i], 0) - wanted, 0)
+            # The products may wrap round, but the small difference between them is right.
+            remainder = (free if of_free else whole - free) * 100 - int(percents[i]) * whole
+            percents[i] += int(remainder >= whole) - int(remainder < 0)
 
 
 @kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints, int64, Ints, boolean")
@@ -72,33 +91,51 @@ def allocation_scores(
     in_floats: bool,
 ) -> Ints:
     """The weighted mean, over the resources that a node has, of a score for each."""
-    scores = np.empty(size, np.int64)
-    sums, weights = np.empty(_BLOCK), np.empty(_BLOCK)
+    scores, buffers = np.empty(size, np.int64), np.empty((2, _BLOCK), np.int64)
+    # Singles hold these small integers exactly, and divide faster than doubles.
+    floats, zero = np.empty((3, _BLOCK), np.float32), np.float32(0)
+    percents, sums, weights = floats[0], floats[1], floats[2]
     # In blocks, so that the running sums stay in the processor's cache.
     for start in range(0, size, _BLOCK):
         length = min(_BLOCK, size - start)
-        sums[:] = 0
-        weights[:] = 0
+        for i in range(length):
+            sums[i] = weights[i] = zero
         for at in range(0, len(asks), 4):
-            offers, holds = allocatable[asks[at]], requested[asks[at + 1]]
-            wanted, weight = asks[at + 2], float(asks[at + 3])
+            offers = _block(allocatable[asks[at]], rows, start, length, buffers[0])
+            holds = _block(requested[asks[at + 1]], rows, start, length, buffers[1])
+            _percents(offers, holds, asks[at + 2], strategy == LEAST_ALLOCATED, in_floats, percents)
+            weight, least = np.float32(asks[at + 3]), zero
+            if strategy == BY_SHAPE:
+                least = np.float32(1)
+                for i in range(length):
+                    percents[i] = by_percent[int(percents[i])]
             for i in range(length):
-                row = np.uint64(start + i if rows is None else rows[start + i])
-                offered = max(offers[row], 1)
-                left = max(max(offered - holds[row], 0) - wanted, 0)
-                part = left if strategy == LEAST_ALLOCATED else offered - left
-                score = _percent(part, offered, in_floats)
-                counts = offers[row] > 0
-                if strategy == BY_SHAPE:
-                    score = float(by_percent[int(score)])
-                    counts = counts and score > 0
-                sums[i] += score * weight if counts else 0.0
-                weights[i] += weight if counts else 0.0
-        rounding = 0.5 if strategy == BY_SHAPE else 0.0
+                counted = weight if (offers[i] > 0) & (percents[i] >= least) else zero
+                sums[i] += percents[i] * counted
+                weights[i] += counted
+        rounding = np.float32(0.5 if strategy == BY_SHAPE else 0)
         block = scores[start : start + length]
         for i in range(length):
-            block[i] = int(sums[i] / max(weights[i], 1.0) + rounding)
+            block[i] = np.int32(sums[i] / (weights[i] if weights[i] else np.float32(1)) + rounding)
     return scores
+
+
+@kernel()
+def _deviation(shares: Floats, i: int) -> float:
+    """Over the resources that a node offers, which have shares of 0 or more."""
+    offered, total, first, last = 0, 0.0, 0.0, 0.0
+    for k in range(len(shares)):
+        if shares[k, i] >= 0:
+            offered, total = offered + 1, total + shares[k, i]
+            first, last = last, shares[k, i]
+    # Upstream has its own formula for two, which can differ in the last bit.
+    if offered <= 2:
+        return abs(first - last) / 2 if offered == 2 else 0.0
+    squares = 0.0
+    for k in range(len(shares)):
+        if shares[k, i] >= 0:
+            squares += (shares[k, i] - total / offered) ** 2
+    return float(np.sqrt(squares / offered))
 
 
 @kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints")
@@ -107,36 +144,23 @@ def balance_scores(
 ) -> Ints:
     """100 less the standard deviation, in percent, of how full a node's resources are."""
     scores, count = np.empty(size, np.int64), len(asks) // 4
-    shares = np.empty((count, _BLOCK))
+    shares, buffers = np.empty((count, _BLOCK)), np.empty((2, _BLOCK), np.int64)
     for start in range(0, size, _BLOCK):
         length = min(_BLOCK, size - start)
         for k in range(count):
-            offers, holds = allocatable[asks[4 * k]], requested[asks[4 * k + 1]]
+            offers = _block(allocatable[asks[4 * k]], rows, start, length, buffers[0])
+            holds = _block(requested[asks[4 * k + 1]], rows, start, length, buffers[1])
             wanted, share = float(asks[4 * k + 2]), shares[k]
             for i in range(length):
-                row = np.uint64(start + i if rows is None else rows[start + i])
-                used = min((holds[row] + wanted) / offers[row], 1.0)
-                share[i] = used if offers[row] > 0 else -1.0
+                used = min((holds[i] + wanted) / offers[i], 1.0)
+                share[i] = used if offers[i] > 0 else -1.0
         block = scores[start : start + length]
         if count == 2:
             one, other = shares[0], shares[1]
             for i in range(length):
                 deviation = abs(one[i] - other[i]) / 2 if min(one[i], other[i]) >= 0 else 0.0
                 block[i] = int((1 - deviation) * MAX_SCORE)
-            continue
-        for i in range(length):
-            offered, total, first, last = 0, 0.0, 0.0, 0.0
-            for k in range(count):
-                if shares[k, i] >= 0:
-                    offered, total = offered + 1, total + shares[k, i]
-                    first, last = last, shares[k, i]
-            # Upstream has its own formula for two, which can differ in the last bit.
-            deviation = abs(first - last) / 2 if offered == 2 else 0.0
-            if offered > 2:
-                squares = 0.0
-                for k in range(count):
-                    if shares[k, i] >= 0:
-                        squares += (shares[k, i] - total / offered) ** 2
-                deviation = np.sqrt(squares / offered)
-            block[i] = int((1 - deviation) * MAX_SCORE)
+        else:
+            for i in range(length):
+                block[i] = int((1 - _deviation(shares, i)) * MAX_SCORE)
     return scores

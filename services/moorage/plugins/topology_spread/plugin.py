@@ -53,6 +53,7 @@ class PodTopologySpread(Plugin):
     """Spreads the pods that a selector matches over zones, hosts or other domains."""
 
     Args = PodTopologySpreadArgs
+    reusable = True
     wakes_on = frozenset(
         [
             Event.POD_ADDED,

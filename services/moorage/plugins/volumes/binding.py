@@ -8,10 +8,11 @@ from moorage.cluster.arrays import Mask
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.node_set import NodeSet
 from moorage.config.model import Point
-from moorage.framework.plugin import Arguments, ClassKeys, Plugin, Refusal, Unschedulable
+from moorage.framework.plugin import Arguments, ClassKeys, Refusal, Unschedulable
 from moorage.objects.meta import Object
 from moorage.objects.shape import Claim, Ephemeral, PodInfo, PodShape
 from moorage.objects.storage import PersistentVolumeClaim
+from moorage.plugins.volumes.base import VolumePlugin
 from moorage.plugins.volumes.claims import (
     WAITS_FOR_POD,
     class_name_of,
@@ -38,7 +39,7 @@ class VolumeBindingArgs(Arguments, frozen=True, kw_only=True):
             raise ValueError("shape: scoring by storage capacity is not supported; remove it")
 
 
-class VolumeBinding(Plugin):
+class VolumeBinding(VolumePlugin):
     """Places a pod where its claims' volumes are, or where they can be found or provisioned."""
 
     Args = VolumeBindingArgs

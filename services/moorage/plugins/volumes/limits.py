@@ -7,10 +7,11 @@ from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.what_if import WithoutLowerPods
-from moorage.framework.plugin import ClassKeys, Plugin, Refusal
+from moorage.framework.plugin import ClassKeys, Refusal
 from moorage.objects.shape import Claim, PodShape
 from moorage.objects.storage import CSINode, PersistentVolumeClaim
 from moorage.plugins.volumes.attachments import Attachments
+from moorage.plugins.volumes.base import VolumePlugin
 from moorage.plugins.volumes.claims import existing_claims, is_own_claim, not_found
 from moorage.plugins.volumes.handles import (
     Handle,
@@ -33,7 +34,7 @@ class _Demand:
     reliefs: dict[str, "_Relief"] = field(default_factory=dict)
 
 
-class NodeVolumeLimits(Plugin):
+class NodeVolumeLimits(VolumePlugin):
     """Keeps the volumes of each CSI driver on a node within the limit that its CSINode gives."""
 
     node_local = True

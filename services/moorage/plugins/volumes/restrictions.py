@@ -7,8 +7,9 @@ from moorage.cluster.arrays import Mask
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.tally import Tally
-from moorage.framework.plugin import ClassKeys, Plugin, Refusal, only_first
+from moorage.framework.plugin import ClassKeys, Refusal, only_first
 from moorage.objects.shape import Claim, Disk, PodShape
+from moorage.plugins.volumes.base import VolumePlugin
 from moorage.plugins.volumes.claims import is_own_claim, named_claims
 
 DISK_IN_USE = "node(s) had no available disk"
@@ -25,7 +26,7 @@ class _Rivals(NamedTuple):
     """The users of its ReadWriteOncePod claims."""
 
 
-class VolumeRestrictions(Plugin):
+class VolumeRestrictions(VolumePlugin):
     """Keeps a pod from a claim or an inline disk that another pod has to itself."""
 
     wakes_on = frozenset(

@@ -6,9 +6,10 @@ from moorage.cluster.arrays import Mask
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.interned import MISSING
 from moorage.cluster.node_set import NodeSet
-from moorage.framework.plugin import Plugin, Unschedulable
+from moorage.framework.plugin import Unschedulable
 from moorage.objects.shape import PodShape
 from moorage.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorage.plugins.volumes.base import VolumePlugin
 from moorage.plugins.volumes.claims import (
     WAITS_FOR_POD,
     class_name_of,
@@ -29,7 +30,7 @@ _Place = tuple[str, tuple[str, ...]]
 """A label's key, and the values that a node may have."""
 
 
-class VolumeZone(Plugin):
+class VolumeZone(VolumePlugin):
     """Keeps a pod in the zones and regions with which its bound volumes are labelled."""
 
     node_local = True
