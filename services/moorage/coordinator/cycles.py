@@ -1,19 +1,24 @@
 """One cycle after another: take, shortlist, merge, commit."""
 
 import math
+import random
 
 import numpy as np
 
 from moorage.coordinator.commit import Batch, Committer
 from moorage.coordinator.crew import Crew
+from moorage.coordinator.finished import FinishedCycle
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.view import View
 from moorage.framework.merge import merge
 from moorage.framework.outcomes import Plan
 from moorage.framework.shortlist import Shortlist
+from moorage.runtime.settings import Settings
 from moorage.store import records
 from moorage.store.errors import LogGap
 from moorage.store.transaction import Transaction
+from moorage.telemetry.laps import Laps
+from moorage.telemetry.pod_times import PodTimes
 from moorage.v1 import internal_pb2 as pb
 
 _SMALLEST_BATCH = 32
@@ -29,7 +34,7 @@ class Cycles:
         crew: Crew,
         committer: Committer,
         metrics: Metrics,
-        max_batch: int,
+        settings: Settings,
     ) -> None:
         self.has_ready_pods = True
         self.has_backed_off_pods = True
@@ -40,7 +45,8 @@ class Cycles:
         self._crew = crew
         self._committer = committer
         self._metrics = metrics
-        self._max_batch = self._batch_size = max_batch
+        self._max_batch = self._batch_size = settings.max_batch
+        self._trace_rate = settings.trace_rate
         self._takes = 0
 
     async def run(
@@ -49,6 +55,7 @@ class Cycles:
         """None if it came to nothing. With a limit of 0, the workers only catch up with the log."""
         view, cluster_size = self._view, len(self._view.cluster.nodes)
         self._takes += 1
+        laps = Laps()
         response = await self._crew.dispatch(
             pb.DispatchRequest(
                 lease=self._lease,
@@ -59,19 +66,39 @@ class Cycles:
             )
         )
         if response is None:
+            self._metrics.count_failed_dispatch()
             self.has_ready_pods = True
             return None
+        laps.finish("dispatch")
         batch = await self._catch_up(response)
         self._metrics.count_take(response.flushed, response.taken_early)
         if not batch.records:
             view.cluster.sweep()
             return None
 
+        laps.finish("catch up")
         pods = [record.info() for record in batch.records]
         shortlists = [_shortlist(reply) for reply in response.shortlists]
         plan = merge(pods, shortlists, view.profiles, cluster_size, response.sequence)
-        view.profiles.stopwatch.take()
+        stopwatch, planned = view.profiles.stopwatch, len(plan.outcomes)
+        merge_times = PodTimes.read(stopwatch.slots, stopwatch.take())
+        laps.finish("merge")
         transaction = await self._committer.commit(batch, plan)
+        laps.finish("commit")
+
+        cycle = FinishedCycle(
+            sampled=random.random() < self._trace_rate,
+            laps=laps,
+            response=response,
+            batch=batch,
+            pods=pods,
+            plan=plan,
+            had_conflict=len(plan.outcomes) < planned,
+            shards=[_times(reply.timings) for reply in response.shortlists],
+            merge=merge_times,
+            profiles=frozenset(view.profiles.config.profiles),
+        )
+        self._metrics.count_cycle(cycle)
 
         self.has_ready_pods |= len(plan.outcomes) < len(pods)
         self._batch_size = self._next_batch_size(plan, len(pods))
@@ -95,11 +122,15 @@ class Cycles:
         return Batch(taken.revision, response.now, pods, histories)
 
     def _next_batch_size(self, plan: Plan, taken: int) -> int:
-        """Each pod is merged over all that was listed before it, so long lists want short batches."""
+        """A pod is merged over all that was listed before it, so long lists want short batches."""
         listed_a_pod = max(plan.listed / taken, 1)
         best = int(math.sqrt(_CYCLE_COST / listed_a_pod))
         after_cut = 2 * (len(plan.outcomes) if len(plan.outcomes) < taken else self._batch_size)
         return min(max(min(best, after_cut), _SMALLEST_BATCH), self._max_batch)
+
+
+def _times(timings: pb.Timings) -> PodTimes:
+    return PodTimes.read(timings.slots, timings.nanoseconds)
 
 
 def _shortlist(reply: pb.ShortlistResponse) -> Shortlist:

@@ -54,9 +54,9 @@ class Leader:
 
         self.parking = Parking(view, lease, metrics)
         self._upkeep = Upkeep(view, lease)
-        self._reservations = Reservations(view, lease, self.parking, self._doorbell.set)
+        self._reservations = Reservations(view, lease, self.parking, metrics, self._doorbell.set)
         committer = Committer(view, lease, self.parking, self._upkeep)
-        self._cycles = Cycles(view, lease, crew, committer, metrics, host.settings.max_batch)
+        self._cycles = Cycles(view, lease, crew, committer, metrics, host.settings)
         view.cluster.changes = []
         view.on_pod, view.on_configure = self._note_pod, self.parking.reconfigure
         crew.on_change = self._doorbell.set
@@ -66,7 +66,7 @@ class Leader:
             await self._reservations.recover()
             await self.parking.recover()
             await self.view.catch_up()
-            with self._metrics.leading(self.parking):
+            with self._metrics.leading(self.view, self.parking):
                 while True:
                     self._doorbell.clear()
                     await self._run_jobs()
@@ -181,7 +181,6 @@ class Leader:
             return
         batch, plan, transaction = done
         self.parking.set_clock(batch.now)
-        self._metrics.count_attempts(batch, plan, self.view.profiles.config)
         if self.parking.awaits_attempts:
             attempts = [(o.pod.key, isinstance(o, Placement)) for o in plan.outcomes]
             self.parking.note_attempts(attempts)

@@ -1,24 +1,41 @@
-"""The coordinator's metrics."""
+"""What the coordinator counts, and when."""
 
 import asyncio
 import collections
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from prometheus_client import Counter
+from prometheus_client import Gauge
 
-from moorage.config.model import Config
-from moorage.framework.outcomes import Placement, Plan
+from moorage.config.model import Point
+from moorage.coordinator.finished import FinishedCycle
+from moorage.framework.outcomes import Placement
+from moorage.framework.parked import ParkedPods
+from moorage.framework.plugin import Unschedulable
+from moorage.framework.profiles import Stage
+from moorage.framework.stopwatch import TURN, clock
 from moorage.runtime.host import Host
 from moorage.store import queues
 from moorage.store.errors import StoreError
 from moorage.store.keys import Queue
-from moorage.telemetry.queue_metrics import QueueGauges, incoming_pods
+from moorage.store.records import History, PodRecord
+from moorage.telemetry.attempt_metrics import AttemptMetrics
+from moorage.telemetry.cycle_metrics import CycleMetrics
+from moorage.telemetry.framework_metrics import (
+    ERROR,
+    SUCCESS,
+    UNSCHEDULABLE,
+    FrameworkMetrics,
+)
+from moorage.telemetry.histogram import NANOSECOND
+from moorage.telemetry.pod_times import add_up
+from moorage.telemetry.queue_metrics import Holdings, LeaderGauges, incoming_pods
 
 if TYPE_CHECKING:
-    from moorage.coordinator.commit import Batch
     from moorage.coordinator.parking import Parking
+    from moorage.coordinator.view import View
 
 _SCRAPE_SECONDS = 5
 
@@ -27,34 +44,31 @@ class Metrics:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._incoming = incoming_pods(host.metrics)
-        self._attempts = Counter(
-            "scheduler_schedule_attempts",
-            "Attempts to schedule a pod, by result.",
-            ["result", "profile"],
-            registry=host.metrics,
-        )
-        self._after_flush = Counter(
-            "scheduler_pod_scheduled_after_flush",
-            "Pods that got a node only because they had been parked for too long.",
-            registry=host.metrics,
-        )
+        self._attempts = AttemptMetrics(host.metrics)
+        self._framework = FrameworkMetrics(host.metrics)
+        self._cycles = CycleMetrics(host.metrics)
+        self._leads = Gauge("moorage_leader", "1 while this one leads.", registry=host.metrics)
+        self._last_cycle_sampled = False
 
     @contextmanager
-    def leading(self, parking: "Parking") -> Iterator[None]:
+    def leading(self, view: "View", parking: "Parking") -> Iterator[None]:
         """Only the leader has the gauges, so that a sum over all coordinators is right."""
         loop = asyncio.get_running_loop()
 
-        async def by_plugin() -> Mapping[tuple[str, str], int]:
-            return parking.index.by_plugin()
+        async def holdings() -> Holdings:
+            cluster = view.cluster
+            return Holdings(len(cluster.nodes), len(cluster.pods), parking.index.by_plugin())
 
-        gauges = QueueGauges(
+        gauges = LeaderGauges(
             self._sizes,
-            lambda: asyncio.run_coroutine_threadsafe(by_plugin(), loop).result(_SCRAPE_SECONDS),
+            lambda: asyncio.run_coroutine_threadsafe(holdings(), loop).result(_SCRAPE_SECONDS),
         )
         self._host.metrics.register(gauges)
+        self._leads.set(1)
         try:
             yield
         finally:
+            self._leads.set(0)
             self._host.metrics.unregister(gauges)
 
     def count_moves(self, moves: Mapping[tuple[Queue, str], int]) -> None:
@@ -71,19 +85,82 @@ class Metrics:
                 }
             )
 
-    def count_attempts(self, batch: "Batch", plan: Plan, config: Config) -> None:
-        results: collections.Counter[tuple[str, str]] = collections.Counter()
-        for outcome, history in zip(plan.outcomes, batch.histories, strict=False):
-            if isinstance(outcome, Placement):
-                result = "scheduled"
-                if history and history.moves and history.moves[-1].cause == "UnschedulableTimeout":
-                    self._after_flush.inc()
-            else:
+    def count_failed_dispatch(self) -> None:
+        self._cycles.failed_dispatches.inc()
+
+    def count_cycle(self, cycle: FinishedCycle) -> None:
+        self._last_cycle_sampled = cycle.sampled
+        self._count_shape(cycle)
+        self._count_outcomes(cycle)
+        self._count_times(cycle)
+
+    def count_waking(self, parked: ParkedPods) -> None:
+        self._framework.observe_waking(*parked.take_times())
+
+    def count_confirmed(self, record: PodRecord, history: History | None, now: float) -> None:
+        """For a reserved pod, once it is bound."""
+        attempts = history.attempts + 1 if history else 1
+        self._attempts.observe_bound(attempts, [_first_queued(record, history)], now)
+
+    async def run_timed(self, stage: Stage, placement: Placement) -> None:
+        """Runs a plugin that comes after the commit, and so is timed pod by pod."""
+        sampled, status, started = self._last_cycle_sampled, UNSCHEDULABLE, clock()
+        try:
+            await stage.call(placement.pod, placement.node)
+            status = SUCCESS
+        except Exception as error:
+            status = UNSCHEDULABLE if isinstance(error, Unschedulable) else ERROR
+            raise
+        finally:
+            seconds, profile = (clock() - started) * NANOSECOND, placement.pod.shape.profile
+            self._framework.observe_plugin(
+                stage.point, stage.name, status, profile, seconds, sampled
+            )
+            self._framework.observe_point(stage.point, status, profile, seconds)
+            if stage.point is Point.PERMIT:
+                self._attempts.permit_wait.observe(seconds, (status,))
+
+    def _count_shape(self, cycle: FinishedCycle) -> None:
+        own, tried = self._cycles, len(cycle.plan.outcomes)
+        own.cycles[cycle.sampled].inc()
+        own.batch_pods.observe(len(cycle.pods))
+        own.duration.observe(cycle.laps.whole.seconds)
+        for stage, lap in cycle.laps.stages.items():
+            own.stages.observe(lap.seconds, (stage,))
+        own.conflicts.inc(cycle.had_conflict)
+        own.returned.inc(len(cycle.pods) - tried)
+        own.over_all_nodes.inc(cycle.plan.over_all_nodes)
+        self._attempts.preemptions.inc(cycle.plan.preemption_attempts)
+
+    def _count_outcomes(self, cycle: FinishedCycle) -> None:
+        batch, attempts, seconds = cycle.batch, self._attempts, cycle.laps.whole.seconds
+        results: collections.defaultdict[tuple[str, str], int] = collections.defaultdict(int)
+        bound: collections.defaultdict[int, list[float]] = collections.defaultdict(list)
+        for outcome, record, history in zip(
+            cycle.plan.outcomes, batch.records, batch.histories, strict=False
+        ):
+            if not isinstance(outcome, Placement):
                 result = "error" if outcome.failure.is_error else "unschedulable"
-            results[result, outcome.pod.shape.profile] += 1
-        for (result, profile), count in results.items():
-            # Any pod can name an unknown profile, and must not make a series by it.
-            self._attempts.labels(result, profile if profile in config.profiles else "").inc(count)
+                results[result, outcome.pod.shape.profile] += 1
+                continue
+            results["scheduled", outcome.pod.shape.profile] += 1
+            if outcome.victims:
+                attempts.victims.observe(len(outcome.victims))
+            if history and history.moves and history.moves[-1].cause == "UnschedulableTimeout":
+                attempts.after_flush.inc()
+            if not outcome.waits_for:
+                bound[history.attempts + 1 if history else 1].append(_first_queued(record, history))
+        for (result, profile), pods in results.items():
+            attempts.observe_attempts(result, cycle.label_for(profile), pods, seconds)
+        for tries, queued in bound.items():
+            attempts.observe_bound(tries, queued, batch.now + cycle.seconds_since_take)
+
+    def _count_times(self, cycle: FinishedCycle) -> None:
+        times = add_up([cycle.merge, *cycle.shards], len(cycle.pods))
+        self._attempts.algorithm.observe_all(
+            times.rows[: len(cycle.plan.outcomes), TURN] * NANOSECOND
+        )
+        self._framework.observe_batch(times, cycle.pods_by_verdict(), cycle.sampled)
 
     def _sizes(self) -> Mapping[str, int]:
         sizes: collections.Counter[str] = collections.Counter()
@@ -93,3 +170,12 @@ class Metrics:
         except StoreError:
             return {}
         return sizes
+
+
+def _first_queued(record: PodRecord, history: History | None) -> float:
+    """Time behind a gate is not the scheduler's."""
+    if history:
+        for move, before in pairwise(reversed(history.moves)):
+            if before.to == Queue.GATED:
+                return move.time
+    return record.created

@@ -21,8 +21,11 @@ from moorage.store.records import ERROR, GATED, UNSCHEDULABLE, History, PodChang
 from moorage.store.transaction import Transaction
 
 TIMED_OUT = "UnschedulableTimeout"
+RECONFIGURED = "ConfigurationChange"
 
 _FIRST_RATION, _LARGEST_RATION = 16, 512
+_RATION_PATIENCE = 0.25
+"""Seconds for which woken pods that stand behind others, or back off, hold up the next ration."""
 
 
 class Parked(NamedTuple):
@@ -31,6 +34,7 @@ class Parked(NamedTuple):
     history: History
     since: float
     """By this process's monotonic clock."""
+    backs_off_in: Queue
 
 
 class Parking:
@@ -48,6 +52,11 @@ class Parking:
         self._woken: dict[str, Queue] = {}
         """Pods of the present ration that have not been tried yet."""
         self._ration = _FIRST_RATION
+        self._stalled_since: float | None = None
+        """When a cycle first passed over all of them."""
+        self.mark = 0
+        """Rises whenever changes are shown; see `missed`."""
+        self._last_seen: dict[str, int] = {}
         self._clock_offset = time.time() - time.monotonic()
 
     @property
@@ -58,7 +67,7 @@ class Parking:
     @property
     def batch_limit(self) -> int | None:
         """While more pods may follow a ration, pods behind them in line must not get their room."""
-        if self._woken and self.index.has_unseen_changes:
+        if self._woken and self._stalled_since is None and self.index.has_unseen_changes:
             return sum(queue is Queue.ACTIVE for queue in self._woken.values()) or None
         return None
 
@@ -91,7 +100,8 @@ class Parking:
         queue, reason = _destination(failure)
         history = records.history_of(record, history)
         if history.moves and history.moves[-1].to == Queue.BACKOFF:
-            history = history.moved(now, Queue.ACTIVE, "BackoffComplete")
+            cause = "BackoffComplete" if history.backoff_end <= now else "PopFromBackoffQ"
+            history = history.moved(now, Queue.ACTIVE, cause)
         attempts, errors = history.attempts + 1, history.errors + 1 if failure.is_error else 0
         events = () if failure.is_error else self.index.wakes_on(rejection.pod.shape, failure)
         history = History(
@@ -107,7 +117,8 @@ class Parking:
         transaction.enqueue(queue, record.ticket, history.backoff_end if failure.is_error else now)
         transaction.set(keys.HISTORIES, record.key, records.encode(history))
         transaction.changes.append(PodChange("failed", record, None, reason, failure.message))
-        return Parked(record.ticket, queue, history, time.monotonic())
+        backs_off_in = Queue.ERRORED if failure.had_node else Queue.BACKOFF
+        return Parked(record.ticket, queue, history, time.monotonic(), backs_off_in)
 
     def park(self, failed: Sequence[tuple[Rejection, Parked]]) -> None:
         """Each pod is shown just the changes that came after its attempt."""
@@ -123,11 +134,25 @@ class Parking:
         moves = Counter((parked.queue.shown_as, "ScheduleAttemptFailure") for _, parked in failed)
         self._metrics.count_moves(moves)
 
+    def missed(self, mark: int, parked: Parked) -> str | None:
+        """A change that the pod waits for and that was shown after the mark, if there is one."""
+        awaited = (RECONFIGURED, *parked.history.wakes_on)
+        return next((cause for cause in awaited if self._last_seen.get(cause, 0) > mark), None)
+
+    def wake_soon(self, key: str, cause: str) -> None:
+        if key in self._parked:
+            self._due[key] = cause
+
     def note_attempts(self, attempts: Sequence[tuple[str, bool]]) -> None:
         """Takes each pod's key, and whether it got a node."""
         ours = [placed for key, placed in attempts if self._woken.pop(key, None)]
         if ours:
             self._ration = min(2 * self._ration, _LARGEST_RATION) if all(ours) else _FIRST_RATION
+            self._stalled_since = None
+        elif self._stalled_since is None:
+            self._stalled_since = time.monotonic()
+        elif time.monotonic() - self._stalled_since > _RATION_PATIENCE:
+            self._woken, self._ration = {}, _FIRST_RATION
 
     @property
     def awaits_attempts(self) -> bool:
@@ -142,7 +167,9 @@ class Parking:
 
     def reconfigure(self) -> None:
         self.index = ParkedPods(self._view.profiles)
-        self._due = dict.fromkeys(self._parked, "ConfigurationChange")
+        in_line = sorted(self._parked, key=lambda key: _rank(self._parked[key].ticket))
+        self._due = dict.fromkeys(in_line, RECONFIGURED)
+        self.mark = self._last_seen[RECONFIGURED] = self.mark + 1
 
     def flush(self) -> None:
         """The safety net: pods that have been parked for too long are tried whatever happened."""
@@ -156,7 +183,10 @@ class Parking:
         woken: list[tuple[str, str]] = list(islice(self._due.items(), PAGE))
         if not (woken or self._woken) and self.index.has_unseen_changes:
             woken += self.index.wake(self._ration, nanoseconds)
-            self._woken = await self._move(woken, with_backoff=True)
+            self._metrics.count_waking(self.index)
+            moved = await self._move(woken, with_backoff=True)
+            self._woken = {key: queue for key, queue in moved.items() if queue is not Queue.ERRORED}
+            self._stalled_since = None
         else:
             await self._move(woken, with_backoff=True)
         return bool(woken)
@@ -165,6 +195,7 @@ class Parking:
         """Wakes every pod that has a chance, straight into the active queue."""
         self.index.show(self._take_changes())
         woken: list[tuple[str, str]] = [*self.index.wake(None, None), *self._due.items()]
+        self._metrics.count_waking(self.index)
         for start in range(0, len(woken), PAGE):
             await self._move(woken[start : start + PAGE], with_backoff=False)
         return bool(woken)
@@ -183,16 +214,20 @@ class Parking:
             for transaction.tag, (key, cause, parked) in enumerate(pods):
                 transaction.take_from(parked.queue, parked.ticket)
                 if with_backoff and parked.history.backoff_end > now:
-                    moved[key] = Queue.BACKOFF
-                    transaction.enqueue(Queue.BACKOFF, parked.ticket, parked.history.backoff_end)
+                    moved[key] = parked.backs_off_in
+                    transaction.enqueue(moved[key], parked.ticket, parked.history.backoff_end)
                 else:
                     moved[key] = Queue.ACTIVE
                     transaction.activate(parked.ticket)
-                history = replace(parked.history, wakes_on=()).moved(now, moved[key], cause)
+                history = replace(parked.history, wakes_on=()).moved(
+                    now, moved[key].shown_as, cause
+                )
                 transaction.set(keys.HISTORIES, key, records.encode(history))
             conflicts = set((await transaction.write(self._view.store)).conflicts)
             if not conflicts:
-                self._metrics.count_moves(Counter((moved[key], cause) for key, cause, _ in pods))
+                self._metrics.count_moves(
+                    Counter((moved[key].shown_as, cause) for key, cause, _ in pods)
+                )
                 self._view.has_new_pods = True
                 return moved
             pods = [pod for tag, pod in enumerate(pods) if tag not in conflicts]
@@ -201,7 +236,15 @@ class Parking:
     def _take_changes(self) -> list[Change]:
         cluster = self._view.cluster
         changes, cluster.changes = cluster.changes or [], []
+        if changes:
+            self.mark += 1
+            self._last_seen |= dict.fromkeys({change.event for change in changes}, self.mark)
         return changes
+
+
+def _rank(ticket: str) -> tuple[int, str]:
+    order, priority, _ = records.read_ticket(ticket)
+    return -priority, order
 
 
 def _destination(failure: Failure) -> tuple[Queue, str]:

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
-from moorage.coordinator.parking import Parking
+from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.parking import Parked, Parking
 from moorage.coordinator.view import View
 from moorage.framework.outcomes import Failure, Placement, Rejection
 from moorage.framework.plugin import Unschedulable
+from moorage.objects.shape import encode_shape
 from moorage.store import queues, records, writing
 from moorage.store.keys import Queue
 from moorage.store.reading import PAGE, read_pods
@@ -23,13 +25,24 @@ log = logging.getLogger(__name__)
 class _Reservation:
     placement: Placement
     task: asyncio.Task[Failure | None]
+    mark: int
+    """The plugins may not have seen changes that came after it."""
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.task.cancelled():
+            return Failure("a Permit or PreBind plugin was cancelled", is_error=True)
+        return self.task.result()
 
 
 class Reservations:
-    def __init__(self, view: View, lease: str, parking: Parking, ring: Callable[[], None]) -> None:
+    def __init__(
+        self, view: View, lease: str, parking: Parking, metrics: Metrics, ring: Callable[[], None]
+    ) -> None:
         self._view = view
         self._lease = lease
         self._parking = parking
+        self._metrics = metrics
         self._ring = ring
         self._open: dict[str, _Reservation] = {}
         self._decided: dict[str, None] = {}
@@ -58,7 +71,7 @@ class Reservations:
                 task.add_done_callback(self._finish_post_bind)
             return
         key, waiting = placement.pod.key, asyncio.create_task(self._wait(placement))
-        self._open[key] = _Reservation(placement, waiting)
+        self._open[key] = _Reservation(placement, waiting, self._parking.mark)
         waiting.add_done_callback(lambda task: self._note_decided(key, task))
 
     def note(self, change: PodChange) -> None:
@@ -88,45 +101,67 @@ class Reservations:
         for key, stored in reading.pods.items():
             if key not in self._decided:
                 continue
-            placement, failure = self._open[key].placement, self._open[key].task.result()
+            reservation = self._open[key]
+            placement, failure = reservation.placement, reservation.failure
             if failure is None:
                 writing.confirm(transaction, stored, reading.now)
                 bound.append(placement)
             else:
                 writing.unreserve(transaction, stored)
-                rejection = Rejection(placement.pod, failure)
+                rejection = Rejection(stored.record.info(), failure)
                 parked = self._parking.fail(
                     transaction, stored.record, stored.history, rejection, reading.now
                 )
-                failed.append((rejection, parked))
+                failed.append((reservation, rejection, parked))
         revision, conflicts = await transaction.write(view.store)
         if conflicts:
             self._ring()
             return 0
         for placement in bound:
             del self._open[placement.pod.key], self._decided[placement.pod.key]
+            stored = reading.pods[placement.pod.key]
+            self._metrics.count_confirmed(stored.record, stored.history, reading.now)
             placement.waits_for = ()
             self.follow(placement)
-        # The log's echo of the releases unreserves them. A pod must not be woken by its own.
-        await view.catch_up(revision)
-        for rejection, _ in failed:
-            rejection.changes_seen = len(view.cluster.changes or ())
-        self._parking.park(failed)
+        await self._park(failed, revision)
         self._ring()
         return len(bound)
+
+    async def _park(
+        self, failed: list[tuple[_Reservation, Rejection, Parked]], revision: int
+    ) -> None:
+        """A pod is woken by what happened while it was reserved, but not by its own release."""
+        view, parking = self._view, self._parking
+        await view.catch_up(revision - 1)
+        parking.park([])
+        causes = {
+            rejection.pod.key: parking.missed(reservation.mark, parked)
+            if encode_shape(rejection.pod.shape) == encode_shape(reservation.placement.pod.shape)
+            else "UnscheduledPodUpdate"
+            for reservation, rejection, parked in failed
+        }
+        # The log's echo of the releases unreserves them.
+        await view.catch_up(revision)
+        for _, rejection, _ in failed:
+            rejection.changes_seen = len(view.cluster.changes or ())
+        parking.park([(rejection, parked) for _, rejection, parked in failed])
+        for key, cause in causes.items():
+            if cause:
+                parking.wake_soon(key, cause)
 
     async def _wait(self, placement: Placement) -> Failure | None:
         limit = self._view.profiles.config.max_reserved
         deadline = asyncio.get_running_loop().time() + limit
         for stage in placement.waits_for:
+            timeout = asyncio.timeout_at(deadline)
             try:
-                async with asyncio.timeout_at(deadline):
-                    await stage.call(placement.pod, placement.node)
-            except TimeoutError:
-                return Failure.by(stage, f"no answer within {limit:g}s")
+                async with timeout:
+                    await self._metrics.run_timed(stage, placement)
             except Unschedulable as refusal:
                 return Failure.by(stage, str(refusal))
             except Exception as error:
+                if timeout.expired():
+                    return Failure.by(stage, f"no answer within {limit:g}s")
                 return Failure(str(stage.failed(error)), is_error=True)
         return None
 
@@ -139,7 +174,7 @@ class Reservations:
         for stage in placement.pipeline.post_binders:
             try:
                 async with asyncio.timeout(self._view.profiles.config.max_reserved):
-                    await stage.call(placement.pod, placement.node)
+                    await self._metrics.run_timed(stage, placement)
             except Exception as error:
                 log.error("%s: %s", placement.pod.key, stage.failed(error))
 

@@ -16,7 +16,7 @@ from moorage.framework.post_filter import post_filter, unknown_profile
 from moorage.framework.profiles import PluginError, Profiles
 from moorage.framework.ranking import best_position
 from moorage.framework.shortlist import Shortlist
-from moorage.framework.stopwatch import Times, clock
+from moorage.framework.stopwatch import EXAMINED, FEASIBLE, Times, clock
 from moorage.objects.shape import PodInfo, PodShape
 
 
@@ -48,6 +48,7 @@ def merge(
                 plan.outcomes.append(Rejection(pod, outcome, len(cluster.changes or ())))
             else:
                 plan.outcomes.append(outcome)
+        profiles.stopwatch.stop()
     return plan
 
 
@@ -94,14 +95,16 @@ class _Merger:
             else:
                 nodes = self._listing.own(turn) if is_sampled else self._listing.up_to(turn)
             feasible = judge.filter(nodes, times)
-            if np.count_nonzero(feasible):
+            times[EXAMINED], times[FEASIBLE] = nodes.size, int(np.count_nonzero(feasible))
+            if times[FEASIBLE]:
                 return self._place(
                     pod, judge, self._pick(judge, nodes, feasible, times), order, times
                 )
 
         nodes = NodeSet(self._cluster)
         diagnosis = judge.diagnose(nodes, times)
-        fits = bool(np.count_nonzero(diagnosis.feasible))
+        times[EXAMINED] += len(self._cluster.nodes)
+        fits = times[FEASIBLE] = int(np.count_nonzero(diagnosis.feasible))
         if fits and needs_exact_lists and not self._lists_are_exact:
             return None
         self._plan.over_all_nodes += 1

@@ -5,9 +5,10 @@ plugins' events can matter, and after one, it is enough to ask those plugins aga
 """
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 
 # Past this many, looking at each change costs more than looking at all nodes.
 _MAX_CHANGES = 2048
+
+HintTimes = defaultdict[tuple[str, str, bool], list[int]]
+"""Nanoseconds by plugin, event and answer."""
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +58,11 @@ class _Group:
     veto: Veto | None
     seen: int
     """How many of the bucket's changes are known not to help."""
-    pods: dict[str, None] = field(default_factory=dict)
+    pods: dict[str, int] = field(default_factory=dict)
+    """Oldest first, each with how many of the bucket's changes came before its attempt."""
+
+    def older_than(self, end: int) -> Iterator[str]:
+        return takewhile(lambda key: self.pods[key] < end, self.pods)
 
 
 class ParkedPods:
@@ -66,6 +74,10 @@ class ParkedPods:
         self._groups: dict[str, _Group] = {}
         self._round: list[_Group] = []
         """The groups that have changes to look at, with the next one last."""
+        self._event_times: defaultdict[str, list[int]] = defaultdict(list)
+        self._hint_times: HintTimes = defaultdict(list)
+        self._round_is_stale = False
+        """Whether changes have come since it began."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._groups
@@ -81,6 +93,12 @@ class ParkedPods:
             pods = sum(len(group.pods) for group in bucket.groups.values())
             counts.update({(plugin, profile): pods for plugin in rejected_by})
         return counts
+
+    def take_times(self) -> tuple[dict[str, list[int]], HintTimes]:
+        """What each decision, by event, and each hint has cost since the last call."""
+        times = self._event_times, self._hint_times
+        self._event_times, self._hint_times = defaultdict(list), defaultdict(list)
+        return times
 
     def wakes_on(self, shape: PodShape, failure: Failure) -> frozenset[Event]:
         if failure is NO_NODES:
@@ -98,7 +116,7 @@ class ParkedPods:
         if group is None:
             group = _Group(bucket, shape, failure.veto, bucket.end)
             bucket.groups[shape, failure.veto] = group
-        group.pods[key] = None
+        group.pods[key] = bucket.end
         self._groups[key] = group
 
     def forget(self, key: str) -> None:
@@ -112,7 +130,9 @@ class ParkedPods:
 
     def show(self, changes: list[Change]) -> None:
         for (_, _, events), bucket in self._buckets.items():
-            bucket.changes += [change for change in changes if change.event in events]
+            if awaited := [change for change in changes if change.event in events]:
+                bucket.changes += awaited
+                self._round_is_stale = True
             if len(bucket.changes) > _MAX_CHANGES:
                 bucket.dropped, bucket.changes = bucket.end - 1, bucket.changes[-1:]
 
@@ -123,16 +143,21 @@ class ParkedPods:
         """
         deadline = None if nanoseconds is None else clock() + nanoseconds
         if not self._round:
+            self._round_is_stale = False
             self._round = sorted(self._behind(), key=lambda group: -group.shape.priority)[::-1]
         woken: list[tuple[str, Event]] = []
         scopes: dict[tuple[_Bucket, int], _Scope] = {}
         while self._round and len(woken) != limit:
             group = self._round[-1]
             if group.pods and (cause := self._chance(group, scopes)):
-                for key in list(group.pods)[: None if limit is None else limit - len(woken)]:
+                room, end = None if limit is None else limit - len(woken), group.bucket.end
+                for key in list(islice(group.older_than(end), room)):
                     self.forget(key)
                     woken.append((key, cause))
-                if group.pods:
+                if any(group.older_than(end)):
+                    # The rest must not take new room before pods of higher priority have seen it.
+                    if self._round_is_stale:
+                        self._round = []
                     break
             group.seen = group.bucket.end
             self._round.pop()
@@ -144,8 +169,12 @@ class ParkedPods:
         return woken
 
     def _plugins(self, shape: PodShape, failure: Failure) -> dict[str, Plugin]:
+        """A reservation can outlast the profile or the plugin that ends up refusing it."""
+        if shape.profile in self._profiles.broken:
+            return {}
         pipeline = self._profiles.pipeline(shape.profile)
-        return {name: pipeline.plugins[name] for name in failure.rejected_by} if pipeline else {}
+        plugins = pipeline.plugins if pipeline else {}
+        return {name: plugins[name] for name in failure.rejected_by if name in plugins}
 
     def _behind(self) -> Iterator[_Group]:
         for bucket in self._buckets.values():
@@ -153,16 +182,18 @@ class ParkedPods:
                 yield from (group for group in bucket.groups.values() if group.seen < bucket.end)
 
     def _chance(self, group: _Group, scopes: dict[tuple[_Bucket, int], "_Scope"]) -> Event | None:
-        bucket = group.bucket
+        bucket, started, cause = group.bucket, clock(), None
         if (bucket, group.seen) not in scopes:
             scopes[bucket, group.seen] = _Scope(bucket, group.seen, self._profiles)
         try:
-            cause, rows = scopes[bucket, group.seen].for_pod(group.shape)
+            cause, rows = scopes[bucket, group.seen].for_pod(group.shape, self._hint_times)
             return cause if cause and self._passes(group, rows) else None
         except Exception:
             # An attempt will show the error to the pod's owner, if it happens again there.
             log.exception("a plugin failed while deciding whether to wake pods")
             return bucket.changes[-1].event
+        finally:
+            self._event_times[cause or bucket.changes[-1].event].append(clock() - started)
 
     def _passes(self, group: _Group, rows: Ints | None) -> bool:
         cluster, times = self._profiles.cluster, untimed()
@@ -189,26 +220,26 @@ class _Scope:
 
     def __init__(self, bucket: _Bucket, seen: int, profiles: Profiles) -> None:
         self._known = profiles.cluster.nodes.rows
-        self._hinted: list[tuple[Plugin, list[Change]]] = []
+        self._hinted: list[tuple[str, Plugin, list[Change]]] = []
         self._cause: Event | None = None
         self._names: set[str] | None = set()
         changes = bucket.changes[max(seen - bucket.dropped, 0) :]
         if seen < bucket.dropped or not bucket.plugins:
             self._cause, self._names = changes[-1].event, None
         # What needs no hint is the same for every shape, so it is worked out once.
-        for _, plugin in sorted(bucket.plugins.items()):
+        for name, plugin in sorted(bucket.plugins.items()):
             awaited = [change for change in changes if change.event in plugin.wakes_on]
             if plugin.overrides("hint"):
-                self._hinted.append((plugin, awaited))
+                self._hinted.append((name, plugin, awaited))
             else:
                 self._cause, self._names = _widen(self._cause, self._names, plugin, awaited)
         self._rows = self._rows_of(self._names)
 
-    def for_pod(self, pod: PodShape) -> tuple[Event | None, Ints | None]:
+    def for_pod(self, pod: PodShape, times: HintTimes) -> tuple[Event | None, Ints | None]:
         """An event that may have helped, if any, and the rows to look at, or None for all."""
         cause, names = self._cause, self._names
-        for plugin, changes in self._hinted:
-            helpful = (change for change in changes if plugin.hint(pod, change))
+        for name, plugin, changes in self._hinted:
+            helpful = _helpful(name, plugin, pod, changes, times)
             cause, names = _widen(cause, names, plugin, helpful)
         return cause, self._rows if names is self._names else self._rows_of(names)
 
@@ -216,6 +247,18 @@ class _Scope:
         if names is None:
             return None
         return np.array([self._known[name] for name in names if name in self._known], np.int64)
+
+
+def _helpful(
+    name: str, plugin: Plugin, pod: PodShape, changes: list[Change], times: HintTimes
+) -> Iterator[Change]:
+    for change in changes:
+        started = clock()
+        helps = bool(plugin.hint(pod, change))
+        spent = clock() - started
+        times[name, change.event, helps].append(spent)
+        if helps:
+            yield change
 
 
 def _widen(

@@ -7,10 +7,13 @@ from typing import TypeAlias
 
 from moorage.config.model import Point
 
-__all__ = ["Stopwatch", "Times", "clock", "untimed"]
+__all__ = ["EXAMINED", "FEASIBLE", "FIRST_SLOT", "TURN", "Stopwatch", "Times", "clock", "untimed"]
 
 Times: TypeAlias = "array[int] | defaultdict[int, int]"
 """One pod's nanoseconds, by slot. Callers add to it in line, since a call would cost as much."""
+
+# Before the slots come the pod's whole turn in nanoseconds, and two counts of nodes.
+TURN, EXAMINED, FEASIBLE, FIRST_SLOT = range(4)
 
 
 def untimed() -> Times:
@@ -23,19 +26,29 @@ class Stopwatch:
         self.slots: list[str] = []
         """`Point/Plugin` for each slot."""
         self._laps: list[array[int]] = []
+        self._running = untimed()
+        self._since = 0
 
     def slot(self, point: Point, plugin: str) -> int:
         name = f"{point}/{plugin}"
         if name not in self.slots:
             self.slots.append(name)
-        return self.slots.index(name)
+        return FIRST_SLOT + self.slots.index(name)
 
     def next_pod(self) -> Times:
-        times = array("q", bytes(8 * len(self.slots)))
+        """A pod's turn lasts until the next one's, or until `stop`."""
+        times, now = array("q", bytes(8 * (FIRST_SLOT + len(self.slots)))), clock()
+        self._running[TURN] = now - self._since
+        self._running, self._since = times, now
         self._laps.append(times)
         return times
 
+    def stop(self) -> None:
+        self._running[TURN] = clock() - self._since
+        self._running = untimed()
+
     def take(self) -> bytes:
         """The times since the last call, as int64 with a row for each pod."""
+        self.stop()
         laps, self._laps = self._laps, []
         return b"".join(laps)

@@ -8,6 +8,7 @@ from moorage.runtime.rpc import Channels, Refused, handler
 from moorage.store import queues
 from moorage.store.connection import Connection
 from moorage.store.errors import LostLease
+from moorage.telemetry.laps import Laps
 from moorage.v1 import internal_pb2 as pb
 from moorage.v1.internal_pb2_grpc import WorkerStub
 
@@ -19,12 +20,14 @@ class Dispatcher:
 
     @handler
     async def Dispatch(self, request: pb.DispatchRequest) -> pb.DispatchResponse:
+        laps = Laps()
         try:
             taken = await queues.take(
                 self._store, request.lease, request.take, request.limit, request.flush_backoff
             )
         except LostLease as error:
             raise Refused(StatusCode.PERMISSION_DENIED, str(error)) from None
+        take = laps.finish("take")
         batch = pb.Batch(
             epoch=taken.position.epoch, revision=taken.position.revision, pods=taken.pods
         )
@@ -50,4 +53,7 @@ class Dispatcher:
             backing_off=taken.backing_off,
             flushed=taken.flushed,
             taken_early=taken.taken_early,
+            received_at=take.start,
+            taken_at=take.end,
+            answered_at=laps.now(),
         )

@@ -1,6 +1,7 @@
-"""kube-scheduler's metrics of the queues. Gauges are computed when scraped, so they cannot drift."""
+"""kube-scheduler's metrics of the queues. Gauges are computed when scraped, so cannot drift."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -19,22 +20,30 @@ def incoming_pods(registry: CollectorRegistry) -> Counter:
     )
 
 
-class QueueGauges(Collector):
+class Holdings(NamedTuple):
+    nodes: int
+    pods: int
+    parked: Mapping[tuple[str, str], int]
+    """By plugin and profile."""
+
+
+class LeaderGauges(Collector):
     """For the leading coordinator alone. The callables run on the scraping thread."""
 
     def __init__(
-        self,
-        sizes: Callable[[], Mapping[str, int]],
-        by_plugin: Callable[[], Mapping[tuple[str, str], int]],
+        self, sizes: Callable[[], Mapping[str, int]], holdings: Callable[[], Holdings]
     ) -> None:
         self._sizes = sizes
-        self._by_plugin = by_plugin
+        self._holdings = holdings
+        self._ever_parked: dict[tuple[str, str], int] = {}
+        """A series that has been scraped goes to zero rather than missing."""
 
     def collect(self) -> Iterable[Metric]:
+        sizes, holdings = self._sizes(), self._holdings()
         pending = GaugeMetricFamily(
             "scheduler_pending_pods", "Pods in each scheduling queue.", labels=["queue"]
         )
-        for queue, size in self._sizes().items():
+        for queue, size in sizes.items():
             if queue in PENDING_QUEUES:
                 pending.add_metric([queue], size)
         rejected = GaugeMetricFamily(
@@ -42,6 +51,16 @@ class QueueGauges(Collector):
             "Parked pods that each plugin rejected. A pod counts for every such plugin.",
             labels=["plugin", "profile"],
         )
-        for labels, pods in self._by_plugin().items():
+        self._ever_parked |= dict.fromkeys(holdings.parked, 0)
+        for labels, pods in {**self._ever_parked, **holdings.parked}.items():
             rejected.add_metric(labels, pods)
-        return pending, rejected
+        cache = GaugeMetricFamily(
+            "scheduler_cache_size",
+            "Nodes, the pods on them, and those of the pods that are only reserved.",
+            labels=["type"],
+        )
+        cache.add_metric(["nodes"], holdings.nodes)
+        cache.add_metric(["pods"], holdings.pods)
+        if sizes:
+            cache.add_metric(["assumed_pods"], sizes["reserved"])
+        return pending, rejected, cache

@@ -118,6 +118,9 @@ class DispatchResponse(_message.Message):
     FLUSHED_FIELD_NUMBER: _builtins.int
     TAKEN_EARLY_FIELD_NUMBER: _builtins.int
     HISTORIES_FIELD_NUMBER: _builtins.int
+    RECEIVED_AT_FIELD_NUMBER: _builtins.int
+    TAKEN_AT_FIELD_NUMBER: _builtins.int
+    ANSWERED_AT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """The first of as many sequence numbers as there are pods, for the order of bindings."""
     now: _builtins.float
@@ -130,6 +133,10 @@ class DispatchResponse(_message.Message):
     taken_early: _builtins.int
     histories: _builtins.bytes
     """A JSON array with each pod's stored history, or null."""
+    received_at: _builtins.int
+    """By the queue service's clock, in nanoseconds since 1970."""
+    taken_at: _builtins.int
+    answered_at: _builtins.int
     @_builtins.property
     def batch(self) -> Global___Batch: ...
     @_builtins.property
@@ -146,10 +153,13 @@ class DispatchResponse(_message.Message):
         flushed: _builtins.int = ...,
         taken_early: _builtins.int = ...,
         histories: _builtins.bytes = ...,
+        received_at: _builtins.int = ...,
+        taken_at: _builtins.int = ...,
+        answered_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backing_off", b"backing_off", "batch", b"batch", "flushed", b"flushed", "histories", b"histories", "now", b"now", "ready", b"ready", "sequence", b"sequence", "shortlists", b"shortlists", "taken_early", b"taken_early"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_at", b"answered_at", "backing_off", b"backing_off", "batch", b"batch", "flushed", b"flushed", "histories", b"histories", "now", b"now", "ready", b"ready", "received_at", b"received_at", "sequence", b"sequence", "shortlists", b"shortlists", "taken_at", b"taken_at", "taken_early", b"taken_early"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,8 +303,17 @@ class Timings(_message.Message):
 
     SLOTS_FIELD_NUMBER: _builtins.int
     NANOSECONDS_FIELD_NUMBER: _builtins.int
+    RECEIVED_AT_FIELD_NUMBER: _builtins.int
+    CAUGHT_UP_AT_FIELD_NUMBER: _builtins.int
+    ANSWERED_AT_FIELD_NUMBER: _builtins.int
+    SHARD_SIZE_FIELD_NUMBER: _builtins.int
     nanoseconds: _builtins.bytes
-    """int64 nanoseconds: a row for each pod, a column for each slot."""
+    """int64 nanoseconds: a row for each pod, laid out as in framework/stopwatch.py."""
+    received_at: _builtins.int
+    """By the worker's clock, in nanoseconds since 1970."""
+    caught_up_at: _builtins.int
+    answered_at: _builtins.int
+    shard_size: _builtins.int
     @_builtins.property
     def slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """"Filter/NodeAffinity" """
@@ -304,10 +323,14 @@ class Timings(_message.Message):
         *,
         slots: _abc.Iterable[_builtins.str] | None = ...,
         nanoseconds: _builtins.bytes = ...,
+        received_at: _builtins.int = ...,
+        caught_up_at: _builtins.int = ...,
+        answered_at: _builtins.int = ...,
+        shard_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nanoseconds", b"nanoseconds", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_at", b"answered_at", "caught_up_at", b"caught_up_at", "nanoseconds", b"nanoseconds", "received_at", b"received_at", "shard_size", b"shard_size", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -58,6 +58,11 @@ class ApplyRequest(_message.Message):
 
     OBJECTS_FIELD_NUMBER: _builtins.int
     MANIFESTS_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
+    trace: _builtins.bool
+    """Trace every cycle that tries a pod which this call creates or changes. A sampled W3C
+    `traceparent` in the call's metadata does the same, and links those traces to the caller's.
+    """
     @_builtins.property
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[_struct_pb2.Struct]:
         """Kubernetes objects, convenient from JSON clients."""
@@ -71,10 +76,11 @@ class ApplyRequest(_message.Message):
         *,
         objects: _abc.Iterable[_struct_pb2.Struct] | None = ...,
         manifests: _abc.Iterable[_builtins.str] | None = ...,
+        trace: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["manifests", b"manifests", "objects", b"objects"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["manifests", b"manifests", "objects", b"objects", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1045,6 +1051,8 @@ class PodProgress(_message.Message):
     WAKES_ON_FIELD_NUMBER: _builtins.int
     NEXT_TRY_FIELD_NUMBER: _builtins.int
     MOVES_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    TRACE_URL_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     queue: _builtins.str
@@ -1054,6 +1062,10 @@ class PodProgress(_message.Message):
     priority: _builtins.int
     attempts: _builtins.int
     """Failed attempts so far."""
+    trace_id: _builtins.str
+    """The trace of its last attempt, as 32 hex digits, if that cycle was traced."""
+    trace_url: _builtins.str
+    """Where Jaeger shows that trace, if the queue service has been told Jaeger's address."""
     @_builtins.property
     def pending(self) -> Global___Pending:
         """Why it waits, if it has been tried or is gated."""
@@ -1088,10 +1100,12 @@ class PodProgress(_message.Message):
         wakes_on: _abc.Iterable[_builtins.str] | None = ...,
         next_try: _timestamp_pb2.Timestamp | None = ...,
         moves: _abc.Iterable[Global___Move] | None = ...,
+        trace_id: _builtins.str = ...,
+        trace_url: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["next_try", b"next_try", "pending", b"pending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "moves", b"moves", "name", b"name", "namespace", b"namespace", "next_try", b"next_try", "pending", b"pending", "position", b"position", "priority", b"priority", "queue", b"queue", "rejected_by", b"rejected_by", "wakes_on", b"wakes_on"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "moves", b"moves", "name", b"name", "namespace", b"namespace", "next_try", b"next_try", "pending", b"pending", "position", b"position", "priority", b"priority", "queue", b"queue", "rejected_by", b"rejected_by", "trace_id", b"trace_id", "trace_url", b"trace_url", "wakes_on", b"wakes_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

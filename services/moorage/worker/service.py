@@ -10,6 +10,8 @@ from moorage.runtime.host import Host
 from moorage.runtime.rpc import Refused, handler
 from moorage.store import records
 from moorage.store.errors import LogGap
+from moorage.telemetry.cycle_metrics import ShardMetrics
+from moorage.telemetry.laps import Laps
 from moorage.v1 import internal_pb2 as pb
 from moorage.v1.internal_pb2_grpc import add_WorkerServicer_to_server
 from moorage.worker.shard import Shard
@@ -25,6 +27,9 @@ class Service:
         self._shard: Shard | None = None
         self._loading: tuple[pb.Membership, asyncio.Task[Shard]] | None = None
         self._turn = asyncio.Lock()
+        self._metrics = ShardMetrics(
+            host.metrics, lambda: len(self._shard.cluster.nodes) if self._shard else 0
+        )
         add_WorkerServicer_to_server(self, host.server)  # type: ignore[arg-type]
 
     async def run(self) -> None:
@@ -42,18 +47,30 @@ class Service:
 
     @handler
     async def Shortlist(self, request: pb.ShortlistRequest) -> pb.ShortlistResponse:
+        laps = Laps()
         async with self._turn:
             shard = await self._shard_at(request.membership, request.batch)
+            catch_up = laps.finish("catch up")
             pods = [record.info() for record in records.decode_records(request.batch.pods)]
             shard.sampler.begin(request.cluster_size, request.batch.revision)
             found = shortlist(pods, shard.profiles, shard.sampler)
-            stopwatch = shard.profiles.stopwatch
+            stopwatch, listing = shard.profiles.stopwatch, laps.finish("shortlist")
+            if pods:
+                self._metrics.catch_up.observe(catch_up.seconds)
+                self._metrics.shortlist.observe(listing.seconds)
             return pb.ShortlistResponse(
                 nodes=found.nodes,
                 ends=found.ends.astype("<i4").tobytes(),
                 rests=found.rests.astype("<i4").tobytes(),
                 errors=found.errors,
-                timings=pb.Timings(slots=stopwatch.slots, nanoseconds=stopwatch.take()),
+                timings=pb.Timings(
+                    slots=stopwatch.slots,
+                    nanoseconds=stopwatch.take(),
+                    received_at=catch_up.start,
+                    caught_up_at=catch_up.end,
+                    answered_at=listing.end,
+                    shard_size=len(shard.cluster.nodes),
+                ),
             )
 
     async def _shard_at(self, membership: pb.Membership, batch: pb.Batch) -> Shard:
@@ -67,6 +84,7 @@ class Service:
         try:
             if shard.position.epoch != batch.epoch:
                 raise LogGap("the store was emptied")
+            self._metrics.lag.observe(max(batch.revision - shard.position.revision, 0))
             await shard.catch_up(batch.revision)
         except LogGap as gap:
             log.warning("reloading: %s", gap)

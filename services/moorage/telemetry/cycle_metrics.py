@@ -1,0 +1,80 @@
+"""Moorage's own metrics of cycles and shards."""
+
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from moorage.telemetry.histogram import Histogram, exponential
+
+_STAGE_BUCKETS = exponential(0.0001, 2, 18)
+
+
+class CycleMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        cycles = Counter(
+            "moorage_cycles",
+            "Cycles that held pods, by whether they were sampled.",
+            ["sampled"],
+            registry=registry,
+        )
+        self.cycles = {drawn: cycles.labels(str(drawn).lower()) for drawn in (False, True)}
+        self.failed_dispatches = Counter(
+            "moorage_failed_dispatches",
+            "Batches that a queue service or a worker did not answer, and that were taken again.",
+            registry=registry,
+        )
+        self.conflicts = Counter(
+            "moorage_commit_conflicts",
+            "Commits that were cut short because a pod or a node had changed.",
+            registry=registry,
+        )
+        self.returned = Counter(
+            "moorage_returned_pods",
+            "Pods that went back to the queue untried, after a conflict or a cut.",
+            registry=registry,
+        )
+        self.over_all_nodes = Counter(
+            "moorage_pods_over_all_nodes",
+            "Pods that the shortlists could not answer for, and that took the slower way.",
+            registry=registry,
+        )
+        self.batch_pods = Histogram(
+            registry, "moorage_batch_pods", "The pods in a batch.", exponential(1, 2, 11)
+        )
+        self.duration = Histogram(
+            registry,
+            "moorage_cycle_duration_seconds",
+            "From a take to the end of its commit.",
+            _STAGE_BUCKETS,
+        )
+        self.stages = Histogram(
+            registry,
+            "moorage_cycle_stage_duration_seconds",
+            "The coordinator's time in each stage of a cycle.",
+            _STAGE_BUCKETS,
+            ["stage"],
+        )
+
+
+class ShardMetrics:
+    def __init__(self, registry: CollectorRegistry, nodes: Callable[[], int]) -> None:
+        size = Gauge("moorage_shard_nodes", "The nodes that this worker owns.", registry=registry)
+        size.set_function(nodes)
+        self.shortlist = Histogram(
+            registry,
+            "moorage_shortlist_duration_seconds",
+            "This worker's time to filter and score its shard for a batch.",
+            _STAGE_BUCKETS,
+        )
+        self.catch_up = Histogram(
+            registry,
+            "moorage_shard_catch_up_duration_seconds",
+            "This worker's time to read the log as far as a batch's revision.",
+            _STAGE_BUCKETS,
+        )
+        self.lag = Histogram(
+            registry,
+            "moorage_shard_lag_revisions",
+            "How many revisions this worker was behind when a batch arrived.",
+            exponential(1, 2, 12),
+        )
