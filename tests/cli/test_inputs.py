@@ -90,6 +90,7 @@ REFUSALS = {
     "a missing ---": ("a.yaml", POD + POD.replace("web", "db"), "a.yaml, line 8.*--- missing"),
     "a repeated json key": ("a.json", '{"kind": "Pod", "kind": "Node"}', '"kind" is given twice'),
     "broken yaml": ("a.yaml", "a: [1\nb: 2\n", "a.yaml, line 2"),
+    "a tab": ("a.yaml", "a:\n\tb: 1", "line 2, column 1: .*indent with spaces"),
     "broken json": ("a.json", '{\n"a": 1,\n}', "a.json, line 3, column 1: not valid JSON"),
     "a template": ("a.yaml", "name: {{ .Values.name }}", "template that was not rendered"),
     "latin-1": ("a.yaml", "a: café x".encode("latin-1"), "a.yaml, byte .*save it as UTF-8"),

@@ -48,7 +48,7 @@ class AsyncClient:
     ) -> dict[str, values.PodState]:
         deadline = Deadline(timeout)
         outcomes = Outcomes(applied)
-        await self._run(outcomes.add_controlled_pods())
+        await self._run(outcomes.add_controlled_pods(), patience=timeout or 0)
         while not outcomes.decided and not deadline.falls_within(0):
             events = self.watch(revision=outcomes.revision, timeout=deadline.remaining())
             try:
@@ -112,7 +112,9 @@ class AsyncClient:
     async def progress(self, name: str, *, namespace: str = "default") -> values.PodProgress:
         return await self._run(operations.progress(name, namespace))
 
-    async def _run(self, operation: Operation[T]) -> T:
+    async def _run(self, operation: Operation[T], patience: float = 0) -> T:
+        """`patience` lets each call take longer than the client's time-out."""
+        seconds = max(self._timeout, patience)
         response = None
         while True:
             try:
@@ -120,11 +122,10 @@ class AsyncClient:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            response = await self._call(call)
+            response = await self._call(call, Retries(self._server, seconds))
 
-    async def _call(self, call: Call) -> Any:
+    async def _call(self, call: Call, retries: Retries) -> Any:
         method = getattr(self._stub, call.method)
-        retries = Retries(self._server, self._timeout)
         while True:
             try:
                 return await method(call.request, timeout=retries.deadline.remaining())

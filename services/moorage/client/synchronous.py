@@ -56,7 +56,7 @@ class Client:
         """
         deadline = Deadline(timeout)
         outcomes = Outcomes(applied)
-        self._run(outcomes.add_controlled_pods())
+        self._run(outcomes.add_controlled_pods(), patience=timeout or 0)
         while not outcomes.decided and not deadline.falls_within(0):
             events = self.watch(revision=outcomes.revision, timeout=deadline.remaining())
             try:
@@ -120,7 +120,9 @@ class Client:
         """A pod's place in the queues, what it waits for, and its recent moves."""
         return self._run(operations.progress(name, namespace))
 
-    def _run(self, operation: Operation[T]) -> T:
+    def _run(self, operation: Operation[T], patience: float = 0) -> T:
+        """`patience` lets each call take longer than the client's time-out."""
+        seconds = max(self._timeout, patience)
         response = None
         while True:
             try:
@@ -128,7 +130,7 @@ class Client:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            response = send(self._stub, call, Retries(self._server, self._timeout))
+            response = send(self._stub, call, Retries(self._server, seconds))
 
 
 def send(stub: object, call: Call, retries: Retries) -> Any:

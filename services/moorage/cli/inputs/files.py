@@ -112,6 +112,8 @@ def _parse_yaml(file: str, data: bytes) -> list[Document]:
         mark = error.problem_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         problem = " ".join(filter(None, (error.problem, error.context)))
+        if "cannot start any token" in problem:
+            problem = "YAML allows no tab, ` or @ here; indent with spaces, and quote such text"
         raise InvalidInput(f"{file}{place}: {problem}") from None
     except yaml.reader.ReaderError as error:
         raise _not_text(file, error.position) from None

@@ -12,7 +12,7 @@ from moorage.cli.views.queues import show_progress
 from moorage.client import Bound, Client, NodeUsage
 from moorage.client.watching import pod_state
 
-_RULES = ("affinity", "topologySpreadConstraints", "tolerations", "schedulingGates", "volumes")
+_RULES = ("affinity", "topologySpreadConstraints", "volumes")
 
 
 def describe_objects(client: Client, targets: Targets) -> None:
@@ -47,6 +47,8 @@ def _describe_pod(client: Client, pod: Stored) -> None:
     field("Priority", f"{spec.get('priority', 0)}{priority_class}")
     field("Requests", *_requests(spec))
     field("Node selector", *_pairs(spec.get("nodeSelector", {})))
+    field("Tolerates", *map(_toleration, spec.get("tolerations", ())))
+    field("Gates", *(gate["name"] for gate in spec.get("schedulingGates", ())))
     if rules := [rule for rule in _RULES if spec.get(rule)]:
         field("Also has", f"{', '.join(rules)} (see get -o yaml)")
     field("Status", status.text, style=status.style)
@@ -96,6 +98,12 @@ def _requests(spec: Stored) -> list[str]:
     parts.append(("overhead", spec.get("overhead")))
     given = [(name, ", ".join(_pairs(requests))) for name, requests in parts if requests]
     return [f"{name}: {text}" if len(given) > 1 else text for name, text in given]
+
+
+def _toleration(toleration: Mapping[str, Any]) -> str:
+    value = f"={toleration['value']}" if toleration.get("value") else ""
+    effect = f":{toleration['effect']}" if toleration.get("effect") else ""
+    return f"{toleration.get('key') or 'any taint'}{value}{effect}"
 
 
 def _pairs(mapping: Mapping[str, Any]) -> list[str]:
