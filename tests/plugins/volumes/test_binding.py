@@ -172,6 +172,16 @@ def test_no_volume_is_promised_twice_in_one_batch():
     assert f"3 {NO_VOLUME}" in last
 
 
+def test_a_pod_whose_best_nodes_lose_their_volume_mid_batch_gets_the_best_of_the_rest():
+    nodes = [node(f"a{number}", "64", zone="a") for number in range(3)]
+    nodes += [node("b-small", "2", zone="b"), node("b-large", "8", zone="b")]
+    volumes = [local(f"v-{zone}", at=(ZONE, zone)) for zone in "ab"]
+    harness = Harness([*nodes, LOCAL, *volumes, wanting("x"), wanting("y")], workers=1)
+    pinned = pod("pinned", nodeSelector={HOSTNAME: "b-small"})
+    placed = harness.place([pinned, user("p", "x", cpu="1"), user("q", "y", cpu="1")])
+    assert placed[2] == "b-large"
+
+
 def test_an_undone_placement_gives_its_volume_back():
     harness = Harness([NODES[0], LOCAL, local("v"), local("w", "2Gi"), wanting("x"), wanting("y")])
     harness.place([user("p", "x")])
