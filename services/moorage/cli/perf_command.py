@@ -1,0 +1,74 @@
+"""The flags of `moorage perf`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from moorage.cli.cluster_commands import Workers
+
+app = typer.Typer()
+
+
+@app.command()
+def perf(
+    files: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILE]...", help="scheduler_perf workload files; without any, our own."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", file_okay=False, help="Write the dataItems and the report here."),
+    ] = None,
+    only: Annotated[
+        str | None, Option(metavar="REGEX", help="Select by a search in case/workload.")
+    ] = None,
+    labels: Annotated[
+        str, Option(metavar="A,-B", help="Select workloads with label A and without B.")
+    ] = "",
+    max_nodes: Annotated[
+        int | None, Option(min=0, metavar="N", help="Select workloads of up to N nodes.")
+    ] = None,
+    list_only: Annotated[
+        bool, Option("--list", help="Check and list the selected workloads; run none.")
+    ] = False,
+    compare: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="JSON",
+            help="Compare with these earlier results. Given twice, compare the two; run nothing.",
+        ),
+    ] = None,
+    workers: Workers = 2,
+    timeout: Annotated[
+        int, Option(min=1, max=86400, metavar="SECONDS", help="How long an op waits for its pods.")
+    ] = 600,
+) -> None:
+    """Measure throughput and plugin cost on scheduler_perf workloads."""
+    try:
+        pattern = None if only is None else re.compile(only)
+    except re.error as error:
+        raise typer.BadParameter(str(error), param_hint="--only") from None
+    compare = compare or []
+    selects = files or only or labels or max_nodes is not None or list_only
+    if len(compare) > (1 if selects else 2):
+        raise typer.BadParameter("give it once for a run, or twice alone", param_hint="--compare")
+
+    from moorage.cli import perf_run
+    from moorage.perf.loading import OWN_WORKLOADS, Selection, load_workloads
+
+    files = files or [OWN_WORKLOADS]
+    selection = Selection(pattern, tuple(labels.replace(",", " ").split()), max_nodes)
+    if list_only:
+        perf_run.list_workloads(load_workloads(files, selection))
+    elif out is None:
+        raise typer.BadParameter("a folder for the results is required", param_hint="--out")
+    elif len(compare) == 2:
+        perf_run.compare_runs(compare[0], compare[1], out)
+    else:
+        topic = "_".join(dict.fromkeys(file.resolve().parent.name for file in files))
+        earlier = compare[0] if compare else None
+        workloads = load_workloads(files, selection)
+        perf_run.run_workloads(workloads, topic, out, earlier, workers, timeout)
