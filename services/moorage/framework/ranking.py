@@ -54,22 +54,22 @@ def share_of_highest(raw: Ids, feasible: Mask, reverse: bool) -> Ints:
 
 
 @kernel()
-def _wins_tie(row: int, other: int, requested: Ints, lots: Ints) -> bool:
-    pods, others = requested[PODS, row], requested[PODS, other]
-    return bool(pods < others or (pods == others and lots[row] < lots[other]))
+def _rough(pods: int, lot: int) -> int:
+    """One number that orders ties, but for the lots' last bits, so that loops can vectorise."""
+    return (pods << 32) | (lot >> 24)
 
 
 @kernel("Ints, Mask, Rows, int64[:, ::1], Ints")
 def _best(totals: Ints, feasible: Mask, rows: Ints | None, requested: Ints, lots: Ints) -> int:
-    highest = -1
+    highest, pods = -1, requested[PODS]
     for i in range(len(totals)):
         highest = max(highest, totals[i] if feasible[i] else -1)
-    best = best_row = -1
+    best, best_tie = -1, (_LAST, _LAST)
     for i in range(len(totals)):
         if totals[i] == highest and feasible[i]:
-            row = i if rows is None else rows[i]
-            if best < 0 or _wins_tie(row, best_row, requested, lots):
-                best, best_row = i, row
+            row = np.uint64(i if rows is None else rows[i])
+            if (pods[row], lots[row]) < best_tie:
+                best, best_tie = i, (pods[row], lots[row])
     return best
 
 
@@ -112,16 +112,20 @@ def _list_best(
     requested: Ints,
     lots: Ints,
 ) -> Ints:
-    best_rows, highest = np.full(count, -1, np.int64), np.full(count, -1, np.int64)
-    sizes = np.zeros(count, np.int64)
+    best_rows, highest = np.zeros(count, np.int64), np.full(count, -1, np.int64)
+    sizes, ties, pods = np.zeros(count, np.int64), np.zeros(count, np.int64), requested[PODS]
     for i in range(len(totals)):
-        number, row = classes[i], i if rows is None else rows[i]
-        if number >= 0 and not listed[row]:
-            sizes[number] += 1
-            if totals[i] > highest[number] or (
-                totals[i] == highest[number] and _wins_tie(row, best_rows[number], requested, lots)
-            ):
-                best_rows[number], highest[number] = row, totals[i]
+        number, row = np.uint64(classes[i]), np.uint64(i if rows is None else rows[i])
+        if classes[i] < 0 or listed[row]:
+            continue
+        sizes[number] += 1
+        if totals[i] < highest[number]:
+            continue
+        tie = _rough(pods[row], lots[row])
+        if totals[i] > highest[number] or (
+            tie <= ties[number] and (tie < ties[number] or lots[row] < lots[best_rows[number]])
+        ):
+            best_rows[number], highest[number], ties[number] = row, totals[i], tie
     entries = np.empty((count, 2), np.int64)
     found = 0
     for number in range(count):
@@ -149,20 +153,19 @@ def _list_best_of_shard(
             top = max(top, scores[i] if is_open else -1)
         if top < highest:
             continue
-        # Keeps the order of `_wins_tie`, but for the lots' last bits.
         pods, own_lots, tie = requested[PODS, start:end], lots[start:end], _LAST
         for i in range(len(scores)):
             is_top = (numbers[i] >= 0) & (taken[i] == 0) & (scores[i] == top)
-            rough = (pods[i] << 32) | (own_lots[i] >> 24)
+            rough = _rough(pods[i], own_lots[i])
             tie = min(tie, rough if is_top else _LAST)
         if top == highest and tie > best_tie:
             continue
-        if top > highest:
-            best = -1
-        highest, best_tie = top, tie
+        if top > highest or tie < best_tie:
+            best, highest, best_tie = -1, top, tie
         for i in range(len(scores)):
-            is_top = (numbers[i] >= 0) & (taken[i] == 0) & (scores[i] == top)
-            if is_top and (best < 0 or _wins_tie(start + i, best, requested, lots)):
+            if _rough(pods[i], own_lots[i]) != tie or scores[i] != top:
+                continue
+            if numbers[i] >= 0 and not taken[i] and (best < 0 or own_lots[i] < lots[best]):
                 best = start + i
     entries = np.empty((min(size, 1), 2), np.int64)
     if size:

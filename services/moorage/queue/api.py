@@ -14,7 +14,7 @@ from moorage.objects.kinds import KINDS, key_of
 from moorage.objects.pod import Pod
 from moorage.objects.selectors import parse_selector
 from moorage.objects.shape import encode_shape, shape_of
-from moorage.queue.decoding import checked_namespace, item_of, key_for, require_few
+from moorage.queue.decoding import checked_namespace, item_of, items_of, key_for, require_few
 from moorage.queue.reads import Reads, not_found
 from moorage.queue.watching import LogTail, outcome_of, watch
 from moorage.runtime.host import Host
@@ -47,8 +47,7 @@ class Api(Reads):
     async def Apply(self, request: pb.ApplyRequest) -> pb.ApplyResponse:
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
-        given: list[Any] = [*request.objects, *request.manifests]
-        items = [item_of(each, index, warnings.append) for index, each in enumerate(given)]
+        items = items_of([*request.objects, *request.manifests], warnings.append)
         results, revision = await intake.apply(self._store, items)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])

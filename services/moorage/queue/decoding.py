@@ -1,17 +1,20 @@
 """Checks what requests carry, and turns it into objects and keys."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 import msgspec
 from google.protobuf import json_format, struct_pb2
 from grpc import StatusCode
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from moorage.config.load import load_config
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput, quoted
 from moorage.objects.kinds import KINDS, find_kind, key_of
-from moorage.objects.scalars import read_short_name
+from moorage.objects.pod import Pod
+from moorage.objects.scalars import read_name, read_short_name
 from moorage.plugins.registry import catalog
 from moorage.runtime.rpc import Refused
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
@@ -23,6 +26,45 @@ MAX_OBJECT_BYTES = 3 * 2**19
 """What etcd takes by default, so that any object from a real cluster fits."""
 
 _parse = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Outline(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
+    api_version: Literal["v1"]
+    kind: Literal["Pod"]
+    metadata: dict[str, Raw]
+    spec: Raw
+    status: Raw = Raw(b"null")
+
+
+_parse_outline = msgspec.json.Decoder(_Outline).decode
+_parse_name = msgspec.json.Decoder(str).decode
+
+
+def items_of(
+    manifests: Iterable[str | struct_pb2.Struct], warn: Callable[[str], None]
+) -> list[Item]:
+    """Pods whose text differs only in the name are decoded once."""
+    items: list[Item] = []
+    originals: dict[bytes, Item] = {}
+    for index, given in enumerate(manifests):
+        name, rest = _name_and_rest(given) if isinstance(given, str) else ("", b"")
+        original = originals.get(rest)
+        if name and isinstance(original, Pod):
+            items.append(replace(original, metadata=replace(original.metadata, name=name)))
+        else:
+            items.append(item_of(given, index, warn))
+            originals[rest] = items[-1]
+    return items
+
+
+def _name_and_rest(manifest: str) -> tuple[str, bytes]:
+    """Empty for anything but a pod with a valid name; `item_of` says what is wrong with those."""
+    try:
+        outline = _parse_outline(manifest)
+        name = read_name(_parse_name(outline.metadata.pop("name")))
+    except (msgspec.DecodeError, RecursionError, KeyError, InvalidInput):
+        return "", b""
+    return name, msgspec.json.encode(outline)
 
 
 def require_few(count: int) -> None:

@@ -1,8 +1,8 @@
 """Applies and deletes objects as kube-apiserver would: admitted, and all or none."""
 
+import os
 import secrets
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ from moorage.objects import admission
 from moorage.objects.decode import encode, load
 from moorage.objects.errors import InvalidObject
 from moorage.objects.meta import Object
-from moorage.objects.pod import Pod
+from moorage.objects.pod import Pod, PodSpec
 from moorage.objects.policy import PriorityClass, RuntimeClass
 from moorage.objects.storage import keep_binding
 from moorage.store import keys, records, writing
@@ -22,7 +22,7 @@ from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
 from moorage.store.reading import Reading, read
-from moorage.store.records import PodChange
+from moorage.store.records import PodChange, PodRecord
 from moorage.store.transaction import Transaction
 
 Item = Object | StoredConfig
@@ -115,7 +115,7 @@ def load_stored(kind: str, stored: bytes) -> Object:
 def stamped(obj: Named, now: float) -> Named:
     """With a UID and a creation time, unless it came with them."""
     meta = obj.metadata
-    uid, created = meta.uid or str(uuid.uuid4()), meta.creation_timestamp or timestamp(int(now))
+    uid, created = meta.uid or _new_uid(), meta.creation_timestamp or timestamp(int(now))
     return replace(obj, metadata=replace(meta, uid=uid, creation_timestamp=created))
 
 
@@ -129,6 +129,8 @@ class _Intake:
         self.transaction = transaction
         self._reading = reading
         self._classes = _classes(reading, items)
+        self._firsts: dict[int, tuple[Pod, PodSpec, PodRecord]] = {}
+        """By the identity of a spec that replicas share: the first, admitted, and its record."""
 
     def put(self, item: Item, sequence: int, order: str) -> Applied:
         if isinstance(item, Pod):
@@ -159,9 +161,8 @@ class _Intake:
             else:
                 writing.remove_pod(transaction, old)
             transaction.admits_work = True
-            pod = stamped(admission.admit(pod, *self._classes), now)
-            change = writing.create_pod(transaction, pod, order, sequence, now)
-            return Applied("Pod", key, pod.metadata.uid, "created", change)
+            change = self._create_pod(pod, sequence, order)
+            return Applied("Pod", key, change.record.uid, "created", change)
         before = old.load()
         pod = admission.update_pod(before, pod, *self._classes)
         if pod != before:
@@ -171,6 +172,28 @@ class _Intake:
         if old.history and not old.binding:
             state.reason, state.message = old.history.reason, old.history.message
         return Applied("Pod", key, old.record.uid, "unchanged", state)
+
+    def _create_pod(self, given: Pod, sequence: int, order: str) -> PodChange:
+        now, first, twin = self._reading.now, self._firsts.get(id(given.spec)), None
+        if first and _differ_only_in_name(given, first[0]):
+            pod, twin = replace(given, spec=first[1]), first[2]
+        else:
+            pod = admission.admit(given, *self._classes)
+        change = writing.create_pod(self.transaction, stamped(pod, now), order, sequence, now, twin)
+        # An ephemeral volume's claim is named after its pod.
+        if first is None and not pod.spec.volumes:
+            self._firsts[id(given.spec)] = given, pod.spec, change.record
+        return change
+
+
+def _differ_only_in_name(pod: Pod, other: Pod) -> bool:
+    return replace(pod, metadata=replace(pod.metadata, name=other.metadata.name)) == other
+
+
+def _new_uid() -> str:
+    """A random UUID, at a fifth of what the `uuid` module takes."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
 
 
 def _updated(old: Object, new: Object) -> Object:

@@ -51,10 +51,24 @@ def delete_object(transaction: Transaction, kind: str, key: str, old: bytes) -> 
 
 
 def create_pod(
-    transaction: Transaction, pod: Pod, order: str, sequence: int, now: float
+    transaction: Transaction,
+    pod: Pod,
+    order: str,
+    sequence: int,
+    now: float,
+    twin: PodRecord | None = None,
 ) -> PodChange:
-    """The caller guards against a pod of that name, or removes it in the same transaction."""
-    record = _record(pod, records.ticket_of(order, pod.spec.priority or 0, pod.key), now)
+    """The caller guards against a pod of that name, or removes it in the same transaction.
+
+    `twin` is the record of a pod of the same shape and owner, made at the same time.
+    """
+    key = pod.key
+    ticket = records.ticket_of(order, pod.spec.priority or 0, key)
+    record = (
+        replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket)
+        if twin
+        else _record(pod, ticket, now)
+    )
     binding = Binding(pod.spec.node_name, sequence, now) if pod.spec.node_name else None
     return _store(transaction, pod, record, binding, None, now)
 
