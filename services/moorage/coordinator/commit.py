@@ -45,17 +45,22 @@ class Committer:
 
     async def _read_victims(self, plan: Plan) -> dict[str, StoredPod]:
         wanted = [
-            (turn, victim.pod)
+            (turn, victim)
             for turn, outcome in enumerate(plan.outcomes)
             if type(outcome) is Placement and outcome.victims
             for victim in outcome.victims
         ]
         if not wanted:
             return {}
-        found = (await read_pods(self._view.store, [pod.key for _, pod in wanted])).pods
-        for turn, pod in wanted:
-            stored = found.get(pod.key)
-            if stored is None or stored.record.uid != pod.uid or stored.binding is None:
+        found = (await read_pods(self._view.store, [v.pod.key for _, v in wanted])).pods
+        for turn, victim in wanted:
+            stored = found.get(victim.pod.key)
+            if not (
+                stored
+                and stored.record.uid == victim.pod.uid
+                and stored.binding
+                and stored.binding.node == victim.node
+            ):
                 plan.cut(turn, self._view.cluster)
         return found
 

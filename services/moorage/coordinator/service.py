@@ -58,18 +58,21 @@ class Service:
         while not await presence.acquire(host.store, lease, self._lease, heartbeat.service.address):
             await asyncio.sleep(_POLL)
             await view.catch_up()
+            view.cluster.sweep()
         self._lease = heartbeat.lease = lease
+        await view.forget_buried()
         log.info(
             "leading, with %d nodes and %d pods on them",
             len(view.cluster.nodes),
             len(view.cluster.pods),
         )
         self.leader = Leader(host, view, lease, self._crew, self._metrics)
-        try:
-            async with self._crew.gathered():
+        async with self._crew.gathered():
+            try:
                 await self.leader.run()
-        finally:
-            self.leader = None
+            finally:
+                # At once, since nobody would answer a job that was submitted from now on.
+                self.leader = None
 
     @handler
     async def Sync(self, _: public.SyncRequest) -> public.SyncResponse:

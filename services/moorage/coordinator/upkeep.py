@@ -3,7 +3,10 @@
 import logging
 from itertools import groupby, islice
 
+from msgspec.structs import replace
+
 from moorage.controllers import Create, remake
+from moorage.controllers.names import free_key, name_in
 from moorage.coordinator.view import View
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput
@@ -45,6 +48,9 @@ class Upkeep:
             pod = decode(manifest, log.warning)
             assert isinstance(pod, Pod)
             if pod.key != old.record.key:
+                # The name is taken if this pod was evicted once before, and applied again.
+                name = name_in(free_key(pod.key, self._view.pod_keys))
+                pod = replace(pod, metadata=replace(pod.metadata, name=name))
                 transaction.expect(keys.MANIFESTS, pod.key, None)
             order = records.read_ticket(old.record.ticket)[0]
             writing.create_pod(transaction, intake.stamped(pod, now), order, 0, now)

@@ -11,6 +11,7 @@ from moorage.store import keys, log
 from moorage.store.connection import Connection
 from moorage.store.intake import load_stored
 from moorage.store.log import Entry
+from moorage.store.reading import PAGE, read_tombstones
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
 from moorage.store.writing import KINDS_WITH_PODS
@@ -24,6 +25,7 @@ class View(Replica):
         """Where each controller's pods stand in line."""
         self.tombstones: dict[tuple[str, str], None] = {}
         """Deleted nodes and controllers whose pods may still exist."""
+        self.pod_keys: set[str] = set()
         self.has_new_pods = False
         """Set when a pod enters the active queue; for the leader to clear."""
         self.on_pod: Callable[[PodChange], None] = lambda _: None
@@ -41,6 +43,16 @@ class View(Replica):
                     self.controllers.put_object(load_stored(kind, stored))
                     self.controllers.delete_object(kind, key)
                 self.tombstones[kind, key] = None
+
+    async def forget_buried(self) -> None:
+        """Burying is not logged, so a standby still has the tombstones that the leader dropped."""
+        known = list(self.tombstones)
+        for start in range(0, len(known), PAGE):
+            page = known[start : start + PAGE]
+            stored = await read_tombstones(self.store, [f"{kind}/{key}" for kind, key in page])
+            for tombstone, found in zip(page, stored, strict=True):
+                if found is None:
+                    del self.tombstones[tombstone]
 
     def note_commit(self, transaction: Transaction, revision: int) -> None:
         """The merge has already made this commit's changes to the cluster.
@@ -89,8 +101,10 @@ class View(Replica):
     def _note_pod(self, change: PodChange) -> None:
         record, owned = change.record, change.record.ownership
         if change.is_gone:
+            self.pod_keys.discard(record.key)
             self.controllers.delete_pod(record.key)
             return
+        self.pod_keys.add(record.key)
         if change.what == "stored" and not (change.binding or change.reason or record.finished):
             self.has_new_pods = True
         node = change.binding.node if change.binding else ""

@@ -59,12 +59,14 @@ class Failure:
     veto: Veto | None = None
     is_error: bool = False
     """A plugin broke, so no change to the cluster is awaited: the pod only backs off."""
+    had_node: bool = False
+    """Giving a node back wakes other pods, so such pods could wake one another without end."""
 
     @classmethod
     def by(cls, stage: Stage, reason: str) -> "Failure":
         """For a pod that had a node, and was turned away after all."""
         message = f'rejected by {stage.point} plugin "{stage.name}": {reason}'
-        return cls(message, frozenset([stage.name]))
+        return cls(message, frozenset([stage.name]), had_node=True)
 
 
 @dataclass(slots=True)
