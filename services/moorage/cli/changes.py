@@ -28,23 +28,25 @@ from moorage.objects.kinds import KINDS
 _LINES_SHOWN = 30
 
 
-def apply_files(client: Client, files: list[str], namespace: str | None) -> ApplyResult:
+def apply_files(
+    client: Client, files: list[str], namespace: str | None, *, trace: bool
+) -> ApplyResult:
     contents = _read(files, namespace)
     objects = check_manifests(contents)
     remarks = contents.warnings + unmet_references(client, objects)
-    applied = apply_objects(client, objects)
+    applied = apply_objects(client, objects, trace=trace)
     print_remarks(contents.skipped, remarks + applied.warnings)
     _show_changes([(each.kind, each.name, each.action) for each in applied.objects])
     return applied
 
 
-def apply_objects(client: Client, objects: list[Checked]) -> ApplyResult:
+def apply_objects(client: Client, objects: list[Checked], *, trace: bool = False) -> ApplyResult:
     texts = [each.text for each in objects]
     # One call is all or none by itself.
     if len(list(split_calls(texts))) > 1:
         check_admission(client, objects)
     try:
-        return client.apply(texts)
+        return client.apply(texts, trace=trace)
     except InvalidRequest as error:
         raise blame(error, objects) from None
 

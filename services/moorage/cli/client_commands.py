@@ -82,6 +82,7 @@ def apply(
     timeout: Annotated[
         float, Option(parser=_seconds, metavar="SECONDS", help="When --wait gives up and fails.")
     ] = 60,
+    trace: Annotated[bool, Option("--trace", help="Trace the cycles that try these pods.")] = False,
     server: Server = DEFAULT_ADDRESS,
     request_timeout: RequestTimeout = REQUEST_TIMEOUT,
 ) -> None:
@@ -89,7 +90,7 @@ def apply(
     from moorage.cli.changes import apply_files, await_pods
 
     with _connect(server, request_timeout) as client:
-        applied = apply_files(client, files, namespace)
+        applied = apply_files(client, files, namespace, trace=trace)
         if wait:
             await_pods(client, applied, timeout)
 

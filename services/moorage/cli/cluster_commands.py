@@ -124,6 +124,9 @@ def up(
     ] = None,
     seed: Seed = 0,
     trace_rate: TraceRate = Settings.trace_rate,
+    jaeger: Annotated[
+        bool, Option("--jaeger", help="Start jaeger-all-in-one from PATH, and send traces to it.")
+    ] = False,
     log_level: LogLevel = "warning",
 ) -> None:
     """Run a local cluster in the foreground."""
@@ -133,7 +136,14 @@ def up(
     from moorage.local.cluster import LocalCluster
 
     cluster = LocalCluster(
-        workers, redis, data_dir, listen, seed, log_level=log_level, trace_rate=trace_rate
+        workers,
+        redis,
+        data_dir,
+        listen,
+        seed,
+        log_level=log_level,
+        trace_rate=trace_rate,
+        jaeger=jaeger,
     )
     run_cluster(cluster, config, describe_state(data_dir, redis))
 
@@ -146,9 +156,20 @@ def queue(
     metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
     prefix: Prefix = Settings.prefix,
     log_level: LogLevel = "info",
+    jaeger_url: Annotated[
+        str | None,
+        Option(
+            metavar="URL", envvar="MOORAGE_JAEGER_URL", help="Jaeger's pages, for links to traces."
+        ),
+    ] = None,
 ) -> None:
     """Run a queue service, which serves the API."""
-    _serve("queue", Settings(redis, prefix, listen, advertise, metrics_listen, log_level))
+    _serve(
+        "queue",
+        Settings(
+            redis, prefix, listen, advertise, metrics_listen, log_level, jaeger_url=jaeger_url
+        ),
+    )
 
 
 @app.command()

@@ -46,6 +46,8 @@ def _greet(addresses: Addresses, state: str) -> None:
     say()
     field("State", state)
     field("Metrics", *(f"{url} ({role})" for role, url in addresses.metrics))
+    if addresses.jaeger:
+        field("Traces", addresses.jaeger)
     heading("In another terminal")
     rows = [
         ["moorage apply -f FILE --wait", "add nodes and pods, and wait for the outcome"],

@@ -40,8 +40,10 @@ class AsyncClient:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def apply(self, manifests: Iterable[values.Manifest]) -> values.ApplyResult:
-        return await self._run(operations.apply(manifests))
+    async def apply(
+        self, manifests: Iterable[values.Manifest], *, trace: bool = False
+    ) -> values.ApplyResult:
+        return await self._run(operations.apply(manifests, trace))
 
     async def wait(
         self, applied: values.ApplyResult, *, timeout: float | None = None

@@ -44,11 +44,11 @@ def split_calls(texts: Iterable[str], sizes: Iterable[int] = ()) -> Iterator[lis
         yield call
 
 
-def apply(manifests: Iterable[values.Manifest]) -> Operation[values.ApplyResult]:
+def apply(manifests: Iterable[values.Manifest], trace: bool) -> Operation[values.ApplyResult]:
     texts = [_text(manifest) for manifest in manifests]
     responses: list[api.ApplyResponse] = []
     for call in split_calls(texts) if texts else [[]]:
-        responses.append((yield Call("Apply", api.ApplyRequest(manifests=call))))
+        responses.append((yield Call("Apply", api.ApplyRequest(manifests=call, trace=trace))))
     return values.ApplyResult(
         objects=[wire.applied(result) for response in responses for result in response.results],
         revision=responses[0].revision,

@@ -43,9 +43,11 @@ class Client:
     def close(self) -> None:
         self._channel.close()
 
-    def apply(self, manifests: Iterable[values.Manifest]) -> values.ApplyResult:
+    def apply(
+        self, manifests: Iterable[values.Manifest], *, trace: bool = False
+    ) -> values.ApplyResult:
         """Creates or updates objects, in order. Up to 1,000 objects and 4 MiB are all or none."""
-        return self._run(operations.apply(manifests))
+        return self._run(operations.apply(manifests, trace))
 
     def wait(
         self, applied: values.ApplyResult, *, timeout: float | None = None

@@ -156,6 +156,9 @@ class PodProgress:
     wakes_on: list[str]
     next_try: datetime | None
     moves: list[Move]
+    trace_id: str | None = None
+    """Of its last attempt, if that cycle was traced."""
+    trace_url: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

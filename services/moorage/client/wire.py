@@ -86,6 +86,8 @@ def progress(message: api.PodProgress) -> values.PodProgress:
         wakes_on=list(message.wakes_on),
         next_try=message.next_try.ToDatetime(UTC) if message.HasField("next_try") else None,
         moves=[values.Move(m.time.ToDatetime(UTC), m.to, m.cause) for m in message.moves],
+        trace_id=message.trace_id or None,
+        trace_url=message.trace_url or None,
     )
 
 

@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     """By Redis's clock, at the take."""
     records: Sequence[PodRecord]
     histories: Sequence[History | None]
+    trace_id: str = ""
 
 
 class Committer:
@@ -73,12 +74,14 @@ class Committer:
             transaction.take_from(Queue.INFLIGHT, record.ticket)
             if isinstance(outcome, Rejection):
                 history = batch.histories[turn]
-                parked = self._parking.fail(transaction, record, history, outcome, batch.now)
+                parked = self._parking.fail(
+                    transaction, record, history, outcome, batch.now, batch.trace_id
+                )
                 failed.append((outcome, parked))
             else:
                 for victim in outcome.victims:
                     self._preempt(transaction, victims[victim.pod.key], record.key, batch.now)
-                _place(transaction, record, outcome, batch.now)
+                _place(transaction, record, outcome, batch)
         return transaction, failed
 
     def _preempt(self, transaction: Transaction, victim: StoredPod, by: str, now: float) -> None:
@@ -89,13 +92,15 @@ class Committer:
             writing.release(transaction, victim, now)
 
 
-def _place(transaction: Transaction, record: PodRecord, placement: Placement, now: float) -> None:
+def _place(transaction: Transaction, record: PodRecord, placement: Placement, batch: Batch) -> None:
     transaction.expect_untouched("Node", placement.node)
     for _, obj in placement.objects:
         transaction.expect_untouched(obj.kind, obj.key)
         writing.put_object(transaction, obj.kind, obj.key, encode(obj), 0)
-    binding = Binding(placement.node, placement.order, now, bool(placement.waits_for))
+    binding = Binding(
+        placement.node, placement.order, batch.now, bool(placement.waits_for), batch.trace_id
+    )
     transaction.set(keys.BINDINGS, record.key, records.encode(binding))
     if binding.reserved:
-        transaction.enqueue(Queue.RESERVED, record.ticket, now)
+        transaction.enqueue(Queue.RESERVED, record.ticket, batch.now)
     transaction.changes.append(PodChange("placed", record, binding))

@@ -1,7 +1,6 @@
 """One cycle after another: take, shortlist, merge, commit."""
 
 import math
-import random
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from moorage.coordinator.commit import Batch, Committer
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.finished import FinishedCycle
 from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.framework.merge import merge
 from moorage.framework.outcomes import Plan
 from moorage.framework.shortlist import Shortlist
-from moorage.runtime.settings import Settings
 from moorage.store import records
 from moorage.store.errors import LogGap
 from moorage.store.transaction import Transaction
@@ -34,7 +33,8 @@ class Cycles:
         crew: Crew,
         committer: Committer,
         metrics: Metrics,
-        settings: Settings,
+        tracer: Tracer,
+        max_batch: int,
     ) -> None:
         self.has_ready_pods = True
         self.has_backed_off_pods = True
@@ -45,8 +45,8 @@ class Cycles:
         self._crew = crew
         self._committer = committer
         self._metrics = metrics
-        self._max_batch = self._batch_size = settings.max_batch
-        self._trace_rate = settings.trace_rate
+        self._max_batch = self._batch_size = max_batch
+        self._tracer = tracer
         self._takes = 0
 
     async def run(
@@ -55,7 +55,8 @@ class Cycles:
         """None if it came to nothing. With a limit of 0, the workers only catch up with the log."""
         view, cluster_size = self._view, len(self._view.cluster.nodes)
         self._takes += 1
-        laps = Laps()
+        self._tracer.release()
+        laps, members = Laps(), self._crew.membership.members
         response = await self._crew.dispatch(
             pb.DispatchRequest(
                 lease=self._lease,
@@ -83,13 +84,17 @@ class Cycles:
         stopwatch, planned = view.profiles.stopwatch, len(plan.outcomes)
         merge_times = PodTimes.read(stopwatch.slots, stopwatch.take())
         laps.finish("merge")
+        draw = self._tracer.draw(batch.records, laps)
+        batch = batch._replace(trace_id=draw.trace_id)
         transaction = await self._committer.commit(batch, plan)
         laps.finish("commit")
 
         cycle = FinishedCycle(
-            sampled=random.random() < self._trace_rate,
+            sampled=draw.sampled,
             laps=laps,
             response=response,
+            members=members,
+            cluster_size=len(view.cluster.nodes),
             batch=batch,
             pods=pods,
             plan=plan,
@@ -99,6 +104,7 @@ class Cycles:
             profiles=frozenset(view.profiles.config.profiles),
         )
         self._metrics.count_cycle(cycle)
+        self._tracer.finish(cycle, draw)
 
         self.has_ready_pods |= len(plan.outcomes) < len(pods)
         self._batch_size = self._next_batch_size(plan, len(pods))

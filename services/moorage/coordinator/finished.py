@@ -21,6 +21,8 @@ class FinishedCycle:
     sampled: bool
     laps: Laps
     response: pb.DispatchResponse
+    members: Sequence[pb.Member]
+    cluster_size: int
     batch: "Batch"
     pods: Sequence[PodInfo]
     plan: Plan

@@ -15,6 +15,7 @@ from moorage.coordinator.cycles import Cycles
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
 from moorage.coordinator.reservations import Reservations
+from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
 from moorage.framework.outcomes import Placement
@@ -38,12 +39,15 @@ _WORKER_LAG = 0.05
 
 
 class Leader:
-    def __init__(self, host: Host, view: View, lease: str, crew: Crew, metrics: Metrics) -> None:
+    def __init__(
+        self, host: Host, view: View, lease: str, crew: Crew, metrics: Metrics, tracer: Tracer
+    ) -> None:
         self.view = view
         self._host = host
         self._lease = lease
         self._crew = crew
         self._metrics = metrics
+        self._tracer = tracer
         self._doorbell = asyncio.Event()
         self._jobs: deque[_Job] = deque()
         self._listening: asyncio.Task[list[Entry]] | None = None
@@ -56,7 +60,9 @@ class Leader:
         self._upkeep = Upkeep(view, lease)
         self._reservations = Reservations(view, lease, self.parking, metrics, self._doorbell.set)
         committer = Committer(view, lease, self.parking, self._upkeep)
-        self._cycles = Cycles(view, lease, crew, committer, metrics, host.settings)
+        self._cycles = Cycles(
+            view, lease, crew, committer, metrics, tracer, host.settings.max_batch
+        )
         view.cluster.changes = []
         view.on_pod, view.on_configure = self._note_pod, self.parking.reconfigure
         crew.on_change = self._doorbell.set
@@ -100,12 +106,12 @@ class Leader:
     async def settle(self) -> int:
         """Pods that a placement wakes are tried once the active queue is empty, so runs repeat."""
         await self.sync()
-        await self.parking.wake_all()
+        await self._traced(self.parking.wake_all())
         await self._drain(flush_backoff=True)
         while True:
             placed = self._placed
             await self.sync()
-            await self.parking.wake_all()
+            await self._traced(self.parking.wake_all())
             if not self._has_ready_pods:
                 break
             await self._drain()
@@ -158,8 +164,13 @@ class Leader:
         allowance = self._waking_allowance if self._has_ready_pods else _IDLE_WAKING_NANOSECONDS
         started = clock()
         if allowance > 0 or not self.parking.has_work:
-            await self.parking.wake(allowance)
+            await self._traced(self.parking.wake(allowance))
         self._waking_allowance = min(allowance - (clock() - started), _IDLE_WAKING_NANOSECONDS)
+
+    async def _traced(self, waking: Awaitable[bool]) -> None:
+        started, before = clock(), self.parking.pods_woken
+        await waking
+        self._tracer.note_wake(clock() - started, self.parking.pods_woken - before)
 
     async def _drain(self, flush_backoff: bool = False) -> None:
         """Runs at least one cycle, so that the workers are up to date when it returns."""

@@ -54,6 +54,7 @@ class Parking:
         self._ration = _FIRST_RATION
         self._stalled_since: float | None = None
         """When a cycle first passed over all of them."""
+        self.pods_woken = 0
         self.mark = 0
         """Rises whenever changes are shown; see `missed`."""
         self._last_seen: dict[str, int] = {}
@@ -94,6 +95,7 @@ class Parking:
         history: History | None,
         rejection: Rejection,
         now: float,
+        trace_id: str,
     ) -> Parked:
         """Adds a failed attempt to a transaction. Pass the result to `park` once it is written."""
         failure, config = rejection.failure, self._view.profiles.config
@@ -113,6 +115,7 @@ class Parking:
             tuple(sorted(events)),
             now + _backoff(config, errors or attempts),
             history.moved(now, queue.shown_as, "ScheduleAttemptFailure").moves,
+            trace_id,
         )
         transaction.enqueue(queue, record.ticket, history.backoff_end if failure.is_error else now)
         transaction.set(keys.HISTORIES, record.key, records.encode(history))
@@ -229,6 +232,7 @@ class Parking:
                     Counter((moved[key].shown_as, cause) for key, cause, _ in pods)
                 )
                 self._view.has_new_pods = True
+                self.pods_woken += len(pods)
                 return moved
             pods = [pod for tag, pod in enumerate(pods) if tag not in conflicts]
         return {}

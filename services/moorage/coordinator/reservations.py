@@ -110,7 +110,12 @@ class Reservations:
                 writing.unreserve(transaction, stored)
                 rejection = Rejection(stored.record.info(), failure)
                 parked = self._parking.fail(
-                    transaction, stored.record, stored.history, rejection, reading.now
+                    transaction,
+                    stored.record,
+                    stored.history,
+                    rejection,
+                    reading.now,
+                    stored.binding.trace_id if stored.binding else "",
                 )
                 failed.append((reservation, rejection, parked))
         revision, conflicts = await transaction.write(view.store)

@@ -12,6 +12,7 @@ from moorage.coordinator import answers
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.leader import Leader
 from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.runtime.host import Host
 from moorage.runtime.rpc import Refused, handler
@@ -35,6 +36,7 @@ class Service:
         self._host = host
         self._crew = Crew(host.heartbeat, host.settings.seed)
         self._metrics = Metrics(host)
+        self._tracer = Tracer(host)
         self._lease = ""
         self.leader: Leader | None = None
         add_CoordinatorServicer_to_server(self, host.server)  # type: ignore[arg-type]
@@ -66,7 +68,7 @@ class Service:
             len(view.cluster.nodes),
             len(view.cluster.pods),
         )
-        self.leader = Leader(host, view, lease, self._crew, self._metrics)
+        self.leader = Leader(host, view, lease, self._crew, self._metrics, self._tracer)
         async with self._crew.gathered():
             try:
                 await self.leader.run()

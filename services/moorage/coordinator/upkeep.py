@@ -95,7 +95,8 @@ class Upkeep:
         orders = [records.order_of(view.orders[controller], action.ordinal) for action in actions]
         try:
             objects = [decode(action.manifest, log.warning) for action in actions]
-            await intake.apply(view.store, objects, lease=self._lease, orders=orders)
+            trace = view.trace_requests[controller]
+            await intake.apply(view.store, objects, lease=self._lease, orders=orders, trace=trace)
         except (InvalidInput, StoreFull) as error:
             log.error("%s %s cannot make its pods: %s", *controller, error)
             view.controllers.set_aside(controller)

@@ -12,7 +12,7 @@ from moorage.store.connection import Connection
 from moorage.store.intake import load_stored
 from moorage.store.log import Entry
 from moorage.store.reading import PAGE, read_tombstones
-from moorage.store.records import PodChange
+from moorage.store.records import PodChange, StoredObject
 from moorage.store.transaction import Transaction
 from moorage.store.writing import KINDS_WITH_PODS
 
@@ -23,6 +23,7 @@ class View(Replica):
         self.controllers = Controllers()
         self.orders: dict[tuple[str, str], int] = {}
         """Where each controller's pods stand in line."""
+        self.trace_requests: dict[tuple[str, str], str] = {}
         self.tombstones: dict[tuple[str, str], None] = {}
         """Deleted nodes and controllers whose pods may still exist."""
         self.pod_keys: set[str] = set()
@@ -85,16 +86,18 @@ class View(Replica):
         super().configure(profiles)
         self.on_configure()
 
-    def put_object(self, obj: Object, order: int) -> None:
-        super().put_object(obj, order)
+    def put_object(self, obj: Object, stored: StoredObject) -> None:
+        super().put_object(obj, stored)
         self.controllers.put_object(obj)
         if isinstance(obj, Controller):
-            self.orders[obj.kind, obj.key] = order
+            self.orders[obj.kind, obj.key] = stored.order
+            self.trace_requests[obj.kind, obj.key] = stored.trace
 
     def delete_object(self, kind: str, key: str) -> None:
         super().delete_object(kind, key)
         self.controllers.delete_object(kind, key)
         self.orders.pop((kind, key), None)
+        self.trace_requests.pop((kind, key), None)
         if kind in KINDS_WITH_PODS:
             self.tombstones[kind, key] = None
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from moorage.local.launcher import Launcher
 from moorage.local.plan import LocalClusterError, Plan
 from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
+from moorage.telemetry.destination import wants_traces
 
 __all__ = ["Addresses", "LocalCluster", "LocalClusterError"]
 
@@ -21,6 +22,7 @@ class Addresses(NamedTuple):
     coordinator: str
     metrics: list[tuple[str, str]]
     """Each service's role, and the URL of its metrics."""
+    jaeger: str | None = None
 
 
 class LocalCluster:
@@ -41,6 +43,7 @@ class LocalCluster:
         max_batch: int = 512,
         log_level: str = "warning",
         trace_rate: float = Settings.trace_rate,
+        jaeger: bool = False,
     ) -> None:
         if redis and data_dir:
             raise LocalClusterError("a data folder is for a private Redis; give one or the other")
@@ -60,7 +63,8 @@ class LocalCluster:
             data_dir=str(Path(data_dir).absolute()) if data_dir else None,
             prefix=f"moorage-{os.urandom(8).hex()}" if borrowed else Plan.prefix,
             drop_keys=borrowed,
-            graceful=keeps_state or "OTEL_TRACES_EXPORTER" in os.environ,
+            jaeger=jaeger,
+            graceful=keeps_state or (wants_traces() and not jaeger),
         )
         self._addresses: Addresses | None = None
 
@@ -137,4 +141,5 @@ class LocalCluster:
             server=ready["queue"][0]["address"],
             coordinator=ready["coordinator"][0]["address"],
             metrics=[(role, one["metrics"]) for role, each in ready.items() for one in each],
+            jaeger=self._launcher.wait_for("jaeger")[0]["address"] if self._plan.jaeger else None,
         )

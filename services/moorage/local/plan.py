@@ -24,6 +24,8 @@ class Plan:
     data_dir: str | None = None
     prefix: str = "moorage"
     drop_keys: bool = False
+    jaeger: bool = False
+    """Start a Jaeger, and send traces to it."""
     graceful: bool = False
     """Whether the services have anything to finish when they are stopped."""
 

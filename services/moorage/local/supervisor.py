@@ -30,6 +30,7 @@ from moorage.local.children import (
     describe_exit,
     uninterrupted,
 )
+from moorage.local.jaeger import Jaeger
 from moorage.local.plan import LocalClusterError, Plan, report, report_failure
 from moorage.local.private_redis import RedisServer
 from moorage.local.standin import StandIn
@@ -45,6 +46,7 @@ class Supervisor:
         self._children = Children()
         self._folder: Path | None = None
         self._redis: RedisServer | StandIn | None = None
+        self._jaeger: Jaeger | None = None
         self._has_keys = False
 
     def run(self) -> NoReturn:
@@ -69,6 +71,8 @@ class Supervisor:
             self._stop()
 
     def _start(self) -> None:
+        if self._plan.jaeger:
+            self._start_jaeger()
         url = self._plan.redis or self._start_redis()
         if self._plan.services:
             from moorage.runtime.process import preload
@@ -78,15 +82,23 @@ class Supervisor:
             preload()
             gc.freeze()
             gc.enable()
-        if self._redis:
-            while not self._redis.answers():
+        for server in filter(None, (self._redis, self._jaeger)):
+            while not server.answers():
                 self._raise_if_ended(block=False)
                 time.sleep(POLL_SECONDS)
         report(self._events, "ready", role="redis", address=url)
+        if self._jaeger:
+            report(self._events, "ready", role="jaeger", address=self._jaeger.url)
         for role, settings in self._plan.services:
             self._has_keys = True
             pid = self._children.fork(role, partial(self._serve, role, url, settings))
             report(self._events, "started", role=role, pid=pid)
+
+    def _start_jaeger(self) -> None:
+        self._jaeger = Jaeger()
+        os.environ.update(self._jaeger.exporter_variables)
+        pid = self._children.fork("jaeger", self._jaeger.serve)
+        report(self._events, "started", role="jaeger", pid=pid)
 
     def _start_redis(self) -> str:
         program = None if self._plan.standin else private_redis.find_program()
@@ -113,6 +125,8 @@ class Supervisor:
         def ready(address: str, metrics: str) -> None:
             report(self._events, "ready", role=role, address=address, metrics=metrics)
 
+        if self._jaeger:
+            settings = settings | {"jaeger_url": self._jaeger.url}
         try:
             run(role, Settings(redis=url, prefix=self._plan.prefix, **settings), ready)
         except StartupError as error:
@@ -139,6 +153,7 @@ class Supervisor:
                 self._children.stop("queue", "worker", grace=GRACE_SECONDS)
             else:
                 self._children.stop("coordinator", "queue", "worker", grace=0)
+            self._children.stop("jaeger", grace=0)
             self._children.stop("redis", grace=GRACE_SECONDS if self._plan.data_dir else 0)
             if self._folder:
                 shutil.rmtree(self._folder, ignore_errors=True)

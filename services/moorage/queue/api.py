@@ -22,6 +22,7 @@ from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
 from moorage.store import intake, presence
 from moorage.store.keys import Queue
 from moorage.store.reading import read
+from moorage.telemetry.forcing import ALWAYS, request_in
 from moorage.telemetry.queue_metrics import incoming_pods
 from moorage.v1 import internal_pb2
 from moorage.v1 import scheduler_pb2 as pb
@@ -38,17 +39,25 @@ _MAX_WARNINGS = 100
 
 class Api(Reads):
     def __init__(self, host: Host, tail: LogTail) -> None:
-        super().__init__(host.store)
+        super().__init__(host.store, host.settings.jaeger_url)
         self.coordinators = Channels()
         self._tail = tail
         self._incoming = incoming_pods(host.metrics)
 
-    @handler
-    async def Apply(self, request: pb.ApplyRequest) -> pb.ApplyResponse:
+    async def Apply(self, request: pb.ApplyRequest, context: Any) -> pb.ApplyResponse:
+        caller = request_in(dict(context.invocation_metadata()).get("traceparent", ""))
+        try:
+            with as_refusals():
+                return await self._apply(request, caller or (ALWAYS if request.trace else ""))
+        except Refused as refusal:
+            await abort(context, refusal)
+            raise
+
+    async def _apply(self, request: pb.ApplyRequest, trace: str) -> pb.ApplyResponse:
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
         items = items_of([*request.objects, *request.manifests], warnings.append)
-        results, revision = await intake.apply(self._store, items)
+        results, revision = await intake.apply(self._store, items, trace=trace)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])
         add, queued = response.results.add, Counter[tuple[str, str]]()

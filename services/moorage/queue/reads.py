@@ -22,8 +22,9 @@ _DEFAULT_PAGE = 500
 
 
 class Reads:
-    def __init__(self, store: Connection) -> None:
+    def __init__(self, store: Connection, jaeger_url: str | None) -> None:
         self._store = store
+        self._jaeger_url = jaeger_url
 
     @handler
     async def Get(self, request: pb.GetRequest) -> pb.GetResponse:
@@ -68,7 +69,10 @@ class Reads:
     async def GetProgress(self, request: pb.GetProgressRequest) -> pb.PodProgress:
         pod = await self._pod(key_of("Pod", checked_namespace(request.namespace), request.name))
         place = await queues.place_of(self._store, pod.record.ticket)
-        return views.progress(pod, place, await self._config())
+        shown = views.progress(pod, place, await self._config())
+        if shown.trace_id and self._jaeger_url:
+            shown.trace_url = f"{self._jaeger_url.rstrip('/')}/trace/{shown.trace_id}"
+        return shown
 
     @handler
     async def ListQueues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:

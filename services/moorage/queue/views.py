@@ -58,6 +58,7 @@ def progress(stored: StoredPod, place: Place | None, config: Config) -> pb.PodPr
         name=name,
         priority=records.read_ticket(record.ticket)[1],
         attempts=history.attempts,
+        trace_id=binding.trace_id if binding else history.trace_id,
         moves=[pb.Move(time=_time(move.time), to=move.to, cause=move.cause) for move in moves],
     )
     if place is None:

@@ -1,6 +1,7 @@
 """What a running service is given."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +20,8 @@ class Host:
     server: grpc.aio.Server
     heartbeat: Heartbeat
     metrics: CollectorRegistry
+    cleanup: AsyncExitStack
+    """Unwound once the service has stopped and has left the cluster."""
 
 
 class Runnable(Protocol):

@@ -13,7 +13,7 @@ from moorage.store.configuration import CONFIG_KIND, decode_config
 from moorage.store.connection import Connection
 from moorage.store.errors import LogGap
 from moorage.store.log import Entry, Position
-from moorage.store.records import LogChange, PodChange
+from moorage.store.records import LogChange, PodChange, StoredObject
 
 
 class Replica:
@@ -59,7 +59,7 @@ class Replica:
                 self.delete_object(change.kind, change.key)
             elif change.kind != "Node" or self.holds_node(change.key):
                 obj = load(change.kind, bytes(change.stored.manifest))
-                self.put_object(obj, change.stored.order)
+                self.put_object(obj, change.stored)
 
     def apply_pod(self, change: PodChange) -> None:
         record, binding = change.record, change.binding
@@ -79,7 +79,7 @@ class Replica:
     def configure(self, profiles: Profiles) -> None:
         self.profiles = profiles
 
-    def put_object(self, obj: Object, order: int) -> None:
+    def put_object(self, obj: Object, stored: StoredObject) -> None:
         self.cluster.put_object(obj)
 
     def delete_object(self, kind: str, key: str) -> None:

@@ -55,7 +55,7 @@ async def serving(role: Role, make: MakeService, settings: Settings) -> AsyncIte
         metrics = prometheus_client.CollectorRegistry(auto_describe=False)
         metrics_url = _serve_metrics(metrics, settings.metrics_listen, reachable, stack)
         identity = Service(role, secrets.token_hex(6), f"{reachable}:{port}", metrics_url)
-        host = Host(settings, store, server, Heartbeat(store, identity), metrics)
+        host = Host(settings, store, server, Heartbeat(store, identity), metrics, stack)
         service = make(host)
 
         checks = health.aio.HealthServicer()

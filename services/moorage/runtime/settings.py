@@ -19,6 +19,10 @@ class Settings:
     metrics_listen: str = ANY_LOOPBACK_PORT
     log_level: str = "info"
 
+    # The queue service's alone.
+    jaeger_url: str | None = None
+    """Where people reach Jaeger's pages, for links to traces."""
+
     # The coordinator's alone.
     seed: int = 0
     max_batch: int = 512

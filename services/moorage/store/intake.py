@@ -48,6 +48,7 @@ async def apply(
     *,
     lease: str = "",
     orders: Sequence[str] = (),
+    trace: str = "",
 ) -> tuple[list[Applied], int]:
     """Returns a revision at which the results were true, but for this call's own changes.
 
@@ -61,6 +62,7 @@ async def apply(
     for _ in range(_MAX_TRIES):
         reading = await read(connection, references, sequences=len(items), whole_kinds=_CLASSES)
         intake = _Intake(Transaction(lease), reading, items)
+        intake.transaction.trace = trace
         results = [
             intake.put(item, reading.sequence + index, orders[index] if orders else "")
             for index, item in enumerate(items)

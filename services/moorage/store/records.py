@@ -42,6 +42,8 @@ class PodRecord(_Record):
     finished: str = ""
     """The phase, once it is Succeeded or Failed."""
     ownership: Ownership | None = None
+    trace: str = ""
+    """Its request to be traced, as telemetry/forcing.py has it."""
 
     def info(self) -> PodInfo:
         return PodInfo(self.key, self.uid, decode_shape(bytes(self.shape)), self.started)
@@ -52,6 +54,7 @@ class Binding(_Record):
     order: int
     time: float
     reserved: bool = False
+    trace_id: str = ""
 
 
 class Move(_Record):
@@ -72,6 +75,8 @@ class History(_Record):
     wakes_on: tuple[str, ...] = ()
     backoff_end: float = 0.0
     moves: tuple[Move, ...] = ()
+    trace_id: str = ""
+    """Of the last attempt, if it was traced."""
 
     def moved(self, time: float, to: str, cause: str) -> "History":
         return msgspec.structs.replace(
@@ -85,6 +90,8 @@ class StoredObject(_Record):
     order: int
     """Where a controller's pods stand in line."""
     manifest: Raw
+    trace: str = ""
+    """The request to be traced that a controller's pods get."""
 
 
 class ObjectChange(_Record, tag="object"):

@@ -25,6 +25,8 @@ class Transaction:
         self.tag = 0
         """Marks the guards that are added from now on."""
         self.changes: list[LogChange] = []
+        self.trace = ""
+        """The caller's request to trace the pods that it stores."""
         self.admits_work = False
         """Whether a full Redis should refuse it."""
         self._lease = lease

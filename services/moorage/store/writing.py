@@ -26,6 +26,7 @@ from moorage.store.records import (
     history_of,
 )
 from moorage.store.transaction import Transaction
+from moorage.telemetry.forcing import ANNOTATION, request_in
 
 KINDS_WITH_PODS = {"Node"} | {
     name for name, kind in KINDS.items() if issubclass(kind.type, Controller)
@@ -33,7 +34,7 @@ KINDS_WITH_PODS = {"Node"} | {
 
 
 def put_object(transaction: Transaction, kind: str, key: str, manifest: bytes, order: int) -> None:
-    stored = StoredObject(order, Raw(manifest))
+    stored = StoredObject(order, Raw(manifest), transaction.trace)
     transaction.set(keys.objects(kind), key, records.encode(stored))
     if kind in KINDS_WITH_PODS:
         transaction.unset(keys.TOMBSTONES, f"{kind}/{key}")
@@ -67,7 +68,7 @@ def create_pod(
     record = (
         replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket)
         if twin
-        else _record(pod, ticket, now)
+        else _record(pod, ticket, now, transaction.trace)
     )
     binding = Binding(pod.spec.node_name, sequence, now) if pod.spec.node_name else None
     return _store(transaction, pod, record, binding, None, now)
@@ -78,7 +79,8 @@ def update_pod(
 ) -> PodChange:
     """A waiting pod is tried again from its place in line, since the change may have helped it."""
     _expect(transaction, old)
-    record, binding = _record(pod, old.record.ticket, old.record.created), old.binding
+    record = _record(pod, old.record.ticket, old.record.created, transaction.trace)
+    binding = old.binding
     if pod.spec.node_name and not old.node:
         binding = Binding(pod.spec.node_name, sequence, now)
     elif pod.finished and not old.node:
@@ -171,7 +173,7 @@ def _why_gated(pod: Pod) -> str:
     return "the pod is being deleted" if pod.metadata.deletion_timestamp else ""
 
 
-def _record(pod: Pod, ticket: str, created: float) -> PodRecord:
+def _record(pod: Pod, ticket: str, created: float, trace: str) -> PodRecord:
     shape, meta, start = shape_of(pod), pod.metadata, pod.status.start_time
     ownership = None
     if shape.owner:
@@ -187,4 +189,5 @@ def _record(pod: Pod, ticket: str, created: float) -> PodRecord:
         int(datetime.fromisoformat(start).timestamp()) if start else None,
         pod.status.phase if pod.finished else "",
         ownership,
+        trace or request_in(meta.annotations.get(ANNOTATION, "")),
     )

@@ -6,6 +6,7 @@ from moorage.cli.terminal import FIELD_WIDTH, Styled, Text, field, heading, prin
 from moorage.cli.views.reasons import show_message
 from moorage.client import Client, PodProgress, Queue, Reference
 
+_NO_TRACE = "none; apply a new or changed pod with --trace to get one (needs OTEL_* or up --jaeger)"
 _MEANINGS = {
     "active": "ready for an attempt",
     "backoff": "woken, but failed too recently",
@@ -57,6 +58,7 @@ def show_progress(pod: PodProgress) -> None:
     if pod.next_try:
         unless = ", unless it is woken earlier" if pod.queue == "unschedulable" else ""
         field("Next try", _relative(pod.next_try) + unless)
+    field("Trace", pod.trace_url or pod.trace_id or _NO_TRACE)
     if pod.moves:
         heading("Recent moves")
         moves = [[_relative(move.time), move.to, move.cause] for move in pod.moves]

@@ -1,0 +1,163 @@
+"""Turns a cycle's measured times into OpenTelemetry's spans."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
+
+from moorage.telemetry.forcing import caller_of
+from moorage.telemetry.trace import CycleTrace, ShardWork, Stretch, Work
+
+Attributes = Mapping[str, str | int | bool]
+
+_SCOPE = InstrumentationScope("moorage", "1")
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_FINE = Status()
+_FAILED = Status(StatusCode.ERROR, "a plugin failed")
+
+
+def spans_of(cycle: CycleTrace) -> list[ReadableSpan]:
+    spans: list[ReadableSpan] = []
+    shared: Attributes = {"profile": ",".join(cycle.profiles), "pods": len(cycle.pods)}
+    callers = [caller_of(caller) for caller in cycle.callers]
+    summary: dict[str, str | int] = {
+        "reason": cycle.reason,
+        "revision": cycle.revision,
+        "status": cycle.status,
+        "shards": len(cycle.shards),
+        **{f"pods.{name}": n for name, n in Counter(pod.outcome for pod in cycle.pods).items()},
+    }
+    if callers:
+        # Zipkin's format has no links.
+        summary["callers"] = ",".join(trace for trace, _ in callers)
+    root = _Parent(spans, int(cycle.trace_id, 16), None, _resource("coordinator"), shared).add(
+        "cycle",
+        (cycle.dispatch[0], (cycle.wake or cycle.commit)[1]),
+        summary,
+        links=[Link(_context(int(trace, 16), int(span, 16), True)) for trace, span in callers],
+        status=_FAILED if cycle.status == "Error" else _FINE,
+    )
+    _add_dispatch(root.add("dispatch", cycle.dispatch), cycle)
+    root.add("catch up", cycle.catch_up)
+    _add_work(root, "merge", cycle.merge, {"status": cycle.status})
+    _add_commit(root, cycle)
+    if cycle.wake:
+        root.add("wake", cycle.wake, {"pods": cycle.woken})
+    return spans
+
+
+@dataclass(frozen=True)
+class _Parent:
+    spans: list[ReadableSpan]
+    trace: int
+    context: SpanContext | None
+    resource: Resource
+    shared: Attributes
+    shift: int = 0
+    """What to add to this service's clock."""
+
+    def add(
+        self,
+        name: str,
+        when: Stretch,
+        attributes: Attributes | None = None,
+        *,
+        events: Sequence[Event] = (),
+        links: Sequence[Link] = (),
+        status: Status = _FINE,
+    ) -> Self:
+        context = _context(self.trace, random.randrange(1, 2**64), False)
+        self.spans.append(
+            ReadableSpan(
+                name,
+                context,
+                self.context,
+                self.resource,
+                {**self.shared, **(attributes or {})},
+                events,
+                links,
+                status=status,
+                start_time=when[0] + self.shift,
+                end_time=when[1] + self.shift,
+                instrumentation_scope=_SCOPE,
+            )
+        )
+        return type(self)(self.spans, self.trace, context, self.resource, self.shared, self.shift)
+
+
+def _add_dispatch(parent: _Parent, cycle: CycleTrace) -> None:
+    start, end = cycle.queue_service
+    shift = _shift_into(cycle.dispatch, cycle.queue_service)
+    queue = replace(parent, resource=_resource("queue"), shift=shift)
+    queue.add("take", (start, cycle.taken))
+    handing = queue.add("gather shortlists", (cycle.taken, end))
+    for shard in cycle.shards:
+        _add_shard(handing, (cycle.taken + shift, end + shift), shard)
+
+
+def _add_shard(parent: _Parent, within: Stretch, shard: ShardWork) -> None:
+    start, end = shard.work.when
+    worker = replace(
+        parent,
+        resource=_resource("worker"),
+        shared={**parent.shared, "shard": shard.shard},
+        shift=_shift_into(within, (shard.received, end)),
+    ).add("shard", (shard.received, end))
+    worker.add("catch up", (shard.received, start))
+    _add_work(worker, "shortlist", shard.work, {"nodes.listed": shard.listed})
+
+
+def _add_work(parent: _Parent, name: str, work: Work, attributes: Attributes) -> None:
+    """A plugin's calls are spread over the stage; their sums are drawn end to end."""
+    nodes = {"nodes.examined": work.examined, "nodes.feasible": work.feasible}
+    stage = parent.add(name, work.when, {"nodes": work.nodes, **nodes, **attributes})
+    at = work.when[0]
+    for point in work.points:
+        whole = at, at + sum(plugin.nanoseconds for plugin in point.plugins)
+        own = {"pods": point.pods, "status": point.status}
+        inside = stage.add(point.point, whole, own | nodes if point.point == "Filter" else own)
+        for plugin in point.plugins:
+            own = {"pods": plugin.pods, "status": plugin.status}
+            inside.add(f"{point.point}/{plugin.plugin}", (at, at + plugin.nanoseconds), own)
+            at += plugin.nanoseconds
+
+
+def _add_commit(parent: _Parent, cycle: CycleTrace) -> None:
+    # Jaeger's search takes a bare word as a tag that is true, whichever format brought the span.
+    findable = dict.fromkeys((pod.key for pod in cycle.pods), True)
+    # One string for each pod: an attribute costs as much to encode as the whole event.
+    events = [
+        Event(
+            f"{pod.key} waited {pod.waited * 1000:.1f} ms, {pod.outcome}: {pod.detail}",
+            {},
+            cycle.commit[1],
+        )
+        for pod in cycle.pods
+    ]
+    parent.add("commit", cycle.commit, {"conflict": cycle.had_conflict, **findable}, events=events)
+
+
+def _shift_into(outer: Stretch, inner: Stretch) -> int:
+    """The least change to another machine's clock that puts its work inside the call for it."""
+    return max(outer[0] - inner[0], min(outer[1] - inner[1], 0))
+
+
+def _context(trace: int, span: int, is_remote: bool) -> SpanContext:
+    return SpanContext(trace, span, is_remote, _SAMPLED)
+
+
+@cache
+def _resource(role: str) -> Resource:
+    given = Resource.create()
+    name = str(given.attributes[SERVICE_NAME])
+    prefix = "moorage" if name.startswith("unknown_service") else name
+    # Zipkin's format repeats all of a resource on every span.
+    kept = {key: value for key, value in given.attributes.items() if "telemetry.sdk" not in key}
+    return Resource({**kept, SERVICE_NAME: f"{prefix}-{role}"})

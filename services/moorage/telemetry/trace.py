@@ -1,0 +1,83 @@
+"""One cycle as plain data: the unit that is buffered, and exported or dropped."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Reason = Literal["sampled", "forced", "slow"]
+Stretch = tuple[int, int]
+"""A start and an end, in nanoseconds since 1970."""
+
+
+class _Data(Struct, array_like=True, gc=False):
+    pass
+
+
+class PluginTime(_Data):
+    plugin: str
+    nanoseconds: int
+    pods: int
+    status: str
+
+
+class PointTime(_Data):
+    point: str
+    pods: int
+    status: str
+    plugins: list[PluginTime]
+
+
+class Work(_Data):
+    """A shard's or the merge's part in a batch, summed over its pods."""
+
+    when: Stretch
+    nodes: int
+    examined: int
+    feasible: int
+    points: list[PointTime]
+
+
+class ShardWork(_Data):
+    shard: str
+    received: int
+    listed: int
+    work: Work
+
+
+class PodOutcome(_Data):
+    key: str
+    outcome: str
+    detail: str
+    """Its node and its victims, or why it has no node."""
+    waited: float
+    """Seconds in the queue."""
+
+
+class CycleTrace(_Data):
+    trace_id: str
+    reason: Reason
+    status: str
+    revision: int
+    profiles: list[str]
+    callers: list[str]
+    """Each as a `traceparent`."""
+    dispatch: Stretch
+    queue_service: Stretch
+    """By its own clock, as is the end of the take."""
+    taken: int
+    shards: list[ShardWork]
+    catch_up: Stretch
+    merge: Work
+    commit: Stretch
+    had_conflict: bool
+    pods: list[PodOutcome]
+    wake: Stretch | None = None
+    woken: int = 0
+
+    @property
+    def weight(self) -> int:
+        """About how many spans and events it makes."""
+        parts = [self.merge, *(shard.work for shard in self.shards)]
+        return len(self.pods) + sum(
+            3 + sum(1 + len(point.plugins) for point in part.points) for part in parts
+        )
