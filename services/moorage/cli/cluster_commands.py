@@ -51,6 +51,16 @@ MaxBatch = Annotated[
         min=1, max=1000, metavar="N", envvar="MOORAGE_MAX_BATCH", help="The most pods in a cycle."
     ),
 ]
+TraceRate = Annotated[
+    float,
+    Option(
+        min=0,
+        max=1,
+        metavar="R",
+        envvar="MOORAGE_TRACE_RATE",
+        help="The share of cycles that are sampled for traces and plugin metrics.",
+    ),
+]
 
 
 @app.command()
@@ -83,6 +93,7 @@ def simulate(
         Literal["table", "wide", "json"],
         Option("--output", "-o", help="wide lists every pod, or with --explain every node."),
     ] = "table",
+    trace_rate: TraceRate = Settings.trace_rate,
     log_level: LogLevel = "warning",
 ) -> None:
     """Play manifests against a private cluster."""
@@ -90,7 +101,12 @@ def simulate(
 
     # The services start while this process imports the rest and reads the files.
     with LocalCluster(
-        workers=workers, redis=redis, seed=seed, stepped=True, log_level=log_level
+        workers=workers,
+        redis=redis,
+        seed=seed,
+        stepped=True,
+        log_level=log_level,
+        trace_rate=trace_rate,
     ) as cluster:
         from moorage.cli.simulation.run import run_simulation
 
@@ -118,6 +134,10 @@ def up(
         str | None, Option(metavar="URL", help="Keep the cluster's state in this Redis.")
     ] = None,
     seed: Seed = 0,
+    trace_rate: TraceRate = Settings.trace_rate,
+    jaeger: Annotated[
+        bool, Option("--jaeger", help="Start jaeger-all-in-one from PATH, and send traces to it.")
+    ] = False,
     log_level: LogLevel = "warning",
 ) -> None:
     """Run a local cluster in the foreground."""
@@ -126,7 +146,16 @@ def up(
     from moorage.cli.up import describe_state, run_cluster
     from moorage.local.cluster import LocalCluster
 
-    cluster = LocalCluster(workers, redis, data_dir, listen, seed, log_level=log_level)
+    cluster = LocalCluster(
+        workers,
+        redis,
+        data_dir,
+        listen,
+        seed,
+        log_level=log_level,
+        trace_rate=trace_rate,
+        jaeger=jaeger,
+    )
     run_cluster(cluster, config, describe_state(data_dir, redis))
 
 
@@ -138,9 +167,20 @@ def queue(
     metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
     prefix: Prefix = Settings.prefix,
     log_level: LogLevel = "info",
+    jaeger_url: Annotated[
+        str | None,
+        Option(
+            metavar="URL", envvar="MOORAGE_JAEGER_URL", help="Jaeger's pages, for links to traces."
+        ),
+    ] = None,
 ) -> None:
     """Run a queue service, which serves the API."""
-    _serve("queue", Settings(redis, prefix, listen, advertise, metrics_listen, log_level))
+    _serve(
+        "queue",
+        Settings(
+            redis, prefix, listen, advertise, metrics_listen, log_level, jaeger_url=jaeger_url
+        ),
+    )
 
 
 @app.command()
@@ -166,10 +206,29 @@ def coordinator(
     log_level: LogLevel = "info",
     seed: Seed = Settings.seed,
     max_batch: MaxBatch = Settings.max_batch,
+    trace_rate: TraceRate = Settings.trace_rate,
+    slow_cycle: Annotated[
+        float,
+        Option(
+            min=0,
+            metavar="SECONDS",
+            envvar="MOORAGE_SLOW_CYCLE",
+            help="A cycle that takes longer is always traced.",
+        ),
+    ] = Settings.slow_cycle,
 ) -> None:
     """Run a coordinator, which binds pods."""
     settings = Settings(
-        redis, prefix, listen, advertise, metrics_listen, log_level, seed=seed, max_batch=max_batch
+        redis,
+        prefix,
+        listen,
+        advertise,
+        metrics_listen,
+        log_level,
+        seed=seed,
+        max_batch=max_batch,
+        trace_rate=trace_rate,
+        slow_cycle=slow_cycle,
     )
     _serve("coordinator", settings)
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from moorage.coordinator.commit import Batch, Committer
 from moorage.coordinator.crew import Crew
+from moorage.coordinator.finished import FinishedCycle
 from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.framework.merge import merge
 from moorage.framework.outcomes import Plan
@@ -14,6 +16,8 @@ from moorage.framework.shortlist import Shortlist
 from moorage.store import records
 from moorage.store.errors import LogGap
 from moorage.store.transaction import Transaction
+from moorage.telemetry.laps import Laps
+from moorage.telemetry.pod_times import PodTimes
 from moorage.v1 import internal_pb2 as pb
 
 _SMALLEST_BATCH = 32
@@ -29,6 +33,7 @@ class Cycles:
         crew: Crew,
         committer: Committer,
         metrics: Metrics,
+        tracer: Tracer,
         max_batch: int,
     ) -> None:
         self.has_ready_pods = True
@@ -41,6 +46,7 @@ class Cycles:
         self._committer = committer
         self._metrics = metrics
         self._max_batch = self._batch_size = max_batch
+        self._tracer = tracer
         self._takes = 0
 
     async def run(
@@ -49,6 +55,8 @@ class Cycles:
         """None if it came to nothing. With a limit of 0, the workers only catch up with the log."""
         view, cluster_size = self._view, len(self._view.cluster.nodes)
         self._takes += 1
+        self._tracer.release()
+        laps, members = Laps(), self._crew.membership.members
         response = await self._crew.dispatch(
             pb.DispatchRequest(
                 lease=self._lease,
@@ -59,19 +67,44 @@ class Cycles:
             )
         )
         if response is None:
+            self._metrics.count_failed_dispatch()
             self.has_ready_pods = True
             return None
+        laps.finish("dispatch")
         batch = await self._catch_up(response)
         self._metrics.count_take(response.flushed, response.taken_early)
         if not batch.records:
             view.cluster.sweep()
             return None
 
+        laps.finish("catch up")
         pods = [record.info() for record in batch.records]
         shortlists = [_shortlist(reply) for reply in response.shortlists]
         plan = merge(pods, shortlists, view.profiles, cluster_size, response.sequence)
-        view.profiles.stopwatch.take()
+        stopwatch, planned = view.profiles.stopwatch, len(plan.outcomes)
+        merge_times = PodTimes.read(stopwatch.slots, stopwatch.take())
+        laps.finish("merge")
+        draw = self._tracer.draw(batch.records, laps)
+        batch = batch._replace(trace_id=draw.trace_id)
         transaction = await self._committer.commit(batch, plan)
+        laps.finish("commit")
+
+        cycle = FinishedCycle(
+            sampled=draw.sampled,
+            laps=laps,
+            response=response,
+            members=members,
+            cluster_size=len(view.cluster.nodes),
+            batch=batch,
+            pods=pods,
+            plan=plan,
+            had_conflict=len(plan.outcomes) < planned,
+            shards=[_times(reply.timings) for reply in response.shortlists],
+            merge=merge_times,
+            profiles=frozenset(view.profiles.config.profiles),
+        )
+        self._metrics.count_cycle(cycle)
+        self._tracer.finish(cycle, draw)
 
         self.has_ready_pods |= len(plan.outcomes) < len(pods)
         self._batch_size = self._next_batch_size(plan, len(pods))
@@ -95,11 +128,15 @@ class Cycles:
         return Batch(taken.revision, response.now, pods, histories)
 
     def _next_batch_size(self, plan: Plan, taken: int) -> int:
-        """Each pod is merged over all that was listed before it, so long lists want short batches."""
+        """A pod is merged over all that was listed before it, so long lists want short batches."""
         listed_a_pod = max(plan.listed / taken, 1)
         best = int(math.sqrt(_CYCLE_COST / listed_a_pod))
         after_cut = 2 * (len(plan.outcomes) if len(plan.outcomes) < taken else self._batch_size)
         return min(max(min(best, after_cut), _SMALLEST_BATCH), self._max_batch)
+
+
+def _times(timings: pb.Timings) -> PodTimes:
+    return PodTimes.read(timings.slots, timings.nanoseconds)
 
 
 def _shortlist(reply: pb.ShortlistResponse) -> Shortlist:

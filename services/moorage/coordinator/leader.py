@@ -17,6 +17,7 @@ from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
 from moorage.coordinator.quota_gauges import quota_gauges
 from moorage.coordinator.reservations import Reservations
+from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
 from moorage.framework.outcomes import Placement
@@ -40,12 +41,15 @@ _WORKER_LAG = 0.05
 
 
 class Leader:
-    def __init__(self, host: Host, view: View, lease: str, crew: Crew, metrics: Metrics) -> None:
+    def __init__(
+        self, host: Host, view: View, lease: str, crew: Crew, metrics: Metrics, tracer: Tracer
+    ) -> None:
         self.view = view
         self._host = host
         self._lease = lease
         self._crew = crew
         self._metrics = metrics
+        self._tracer = tracer
         self._doorbell = asyncio.Event()
         self._jobs: deque[_Job] = deque()
         self._listening: asyncio.Task[list[Entry]] | None = None
@@ -57,9 +61,11 @@ class Leader:
         self.parking = Parking(view, lease, metrics)
         self._upkeep = Upkeep(view, lease)
         self.admissions = Admissions(view, lease)
-        self._reservations = Reservations(view, lease, self.parking, self._doorbell.set)
+        self._reservations = Reservations(view, lease, self.parking, metrics, self._doorbell.set)
         committer = Committer(view, lease, self.parking, self._upkeep)
-        self._cycles = Cycles(view, lease, crew, committer, metrics, host.settings.max_batch)
+        self._cycles = Cycles(
+            view, lease, crew, committer, metrics, tracer, host.settings.max_batch
+        )
         view.cluster.changes = []
         view.on_pod, view.on_configure = self._note_pod, self.parking.reconfigure
         crew.on_change = self._doorbell.set
@@ -72,7 +78,7 @@ class Leader:
             gauges = quota_gauges(
                 self._host.metrics, self.admissions.quota, lambda: self.submit(Leader.follow_quota)
             )
-            with self._metrics.leading(self.parking), gauges:
+            with self._metrics.leading(self.view, self.parking), gauges:
                 while True:
                     self._doorbell.clear()
                     await self._run_jobs()
@@ -112,13 +118,13 @@ class Leader:
         await self.sync()
         self.admissions.quota.begin_step()
         await self.admissions.settle()
-        await self.parking.wake_all()
+        await self._traced(self.parking.wake_all())
         await self._drain(flush_backoff=True)
         while True:
             placed = self._placed
             await self.sync()
             await self.admissions.settle()
-            await self.parking.wake_all()
+            await self._traced(self.parking.wake_all())
             if not self._has_ready_pods:
                 break
             await self._drain()
@@ -172,8 +178,13 @@ class Leader:
         allowance = self._waking_allowance if self._has_ready_pods else _IDLE_WAKING_NANOSECONDS
         started = clock()
         if allowance > 0 or not self.parking.has_work:
-            await self.parking.wake(allowance)
+            await self._traced(self.parking.wake(allowance))
         self._waking_allowance = min(allowance - (clock() - started), _IDLE_WAKING_NANOSECONDS)
+
+    async def _traced(self, waking: Awaitable[bool]) -> None:
+        started, before = clock(), self.parking.pods_woken
+        await waking
+        self._tracer.note_wake(clock() - started, self.parking.pods_woken - before)
 
     async def _drain(self, flush_backoff: bool = False) -> None:
         """Runs at least one cycle, so that the workers are up to date when it returns."""
@@ -195,7 +206,6 @@ class Leader:
             return
         batch, plan, transaction = done
         self.parking.set_clock(batch.now)
-        self._metrics.count_attempts(batch, plan, self.view.profiles.config)
         if self.parking.awaits_attempts:
             attempts = [(o.pod.key, isinstance(o, Placement)) for o in plan.outcomes]
             self.parking.note_attempts(attempts)

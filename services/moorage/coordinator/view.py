@@ -12,7 +12,8 @@ from moorage.store import keys, log
 from moorage.store.connection import Connection
 from moorage.store.intake import load_stored
 from moorage.store.log import Entry
-from moorage.store.records import PodChange
+from moorage.store.reading import PAGE, read_tombstones
+from moorage.store.records import PodChange, StoredObject
 from moorage.store.transaction import Transaction
 from moorage.store.writing import KINDS_WITH_PODS
 
@@ -23,8 +24,10 @@ class View(Replica):
         self.controllers = Controllers()
         self.orders: dict[tuple[str, str], int] = {}
         """Where each Workload, and each controller's pods, stand in line."""
+        self.trace_requests: dict[tuple[str, str], str] = {}
         self.tombstones: dict[tuple[str, str], None] = {}
         """Deleted nodes and controllers whose pods may still exist."""
+        self.pod_keys: set[str] = set()
         self.has_new_pods = False
         """Set when a pod enters the active queue; for the leader to clear."""
         self.on_pod: Callable[[PodChange], None] = lambda _: None
@@ -44,6 +47,16 @@ class View(Replica):
                     self.controllers.put_object(load_stored(kind, stored))
                     self.controllers.delete_object(kind, key)
                 self.tombstones[kind, key] = None
+
+    async def forget_buried(self) -> None:
+        """Burying is not logged, so a standby still has the tombstones that the leader dropped."""
+        known = list(self.tombstones)
+        for start in range(0, len(known), PAGE):
+            page = known[start : start + PAGE]
+            stored = await read_tombstones(self.store, [f"{kind}/{key}" for kind, key in page])
+            for tombstone, found in zip(page, stored, strict=True):
+                if found is None:
+                    del self.tombstones[tombstone]
 
     def note_commit(self, transaction: Transaction, revision: int) -> None:
         """The merge has already made this commit's changes to the cluster.
@@ -76,17 +89,19 @@ class View(Replica):
         super().configure(profiles)
         self.on_configure()
 
-    def put_object(self, obj: Object, order: int) -> None:
-        super().put_object(obj, order)
+    def put_object(self, obj: Object, stored: StoredObject) -> None:
+        super().put_object(obj, stored)
         self.controllers.put_object(obj)
         if isinstance(obj, Controller | Workload):
-            self.orders[obj.kind, obj.key] = order
+            self.orders[obj.kind, obj.key] = stored.order
+            self.trace_requests[obj.kind, obj.key] = stored.trace
         self.on_object(obj.kind, obj.key)
 
     def delete_object(self, kind: str, key: str) -> None:
         super().delete_object(kind, key)
         self.controllers.delete_object(kind, key)
         self.orders.pop((kind, key), None)
+        self.trace_requests.pop((kind, key), None)
         self.on_object(kind, key)
         if kind in KINDS_WITH_PODS:
             self.tombstones[kind, key] = None
@@ -94,8 +109,10 @@ class View(Replica):
     def _note_pod(self, change: PodChange) -> None:
         record, owned = change.record, change.record.ownership
         if change.is_gone:
+            self.pod_keys.discard(record.key)
             self.controllers.delete_pod(record.key)
             return
+        self.pod_keys.add(record.key)
         if change.what == "stored" and not (change.binding or change.reason or record.finished):
             self.has_new_pods = True
         node = change.binding.node if change.binding else ""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -23,14 +24,19 @@ class Plan:
     data_dir: str | None = None
     prefix: str = "moorage"
     drop_keys: bool = False
+    jaeger: bool = False
+    """Start a Jaeger, and send traces to it."""
     graceful: bool = False
     """Whether the services have anything to finish when they are stopped."""
 
     def remove_keys(self) -> None:
         if self.drop_keys and self.redis:
             from moorage.store.connection import drop_cluster
+            from moorage.store.errors import StoreError
 
-            drop_cluster(self.redis, self.prefix)
+            # A Redis that cannot be used has failed the run, with an error of its own.
+            with suppress(StoreError):
+                drop_cluster(self.redis, self.prefix)
 
 
 EventKind = Literal["folder", "started", "ready", "failed"]

@@ -13,6 +13,8 @@ _NOWHERE = Uniform(0)
 class ImageLocality(Plugin):
     """Favours nodes that have a pod's images, the more so the larger and commoner those are."""
 
+    reusable = True
+
     def pre_score(self, pod: PodShape) -> tuple[str, ...] | Uniform:
         cached = self.cluster.nodes.images
         if not cached:
@@ -39,7 +41,8 @@ class ImageLocality(Plugin):
                 size = sizes[min(sizes, key=nodes.names.__getitem__)]
                 weight = int(size * (len(sizes) / len(nodes)))
                 sums[self._holders(image)] += max(0, min(weight, most))
-        return MAX_SCORE * (sums.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
+        scores: Ints = MAX_SCORE * (sums.clip(_LEAST, most) - _LEAST) // (most - _LEAST)
+        return scores
 
     def _holders(self, image: str) -> Mask:
         nodes = self.cluster.nodes
