@@ -206,13 +206,33 @@ def explain(
     server: Server = DEFAULT_ADDRESS,
     request_timeout: RequestTimeout = REQUEST_TIMEOUT,
 ) -> None:
-    """Show each node's verdict and scores for a pod. Changes nothing."""
+    """Show each node's verdict and scores for a pod, or why workload/NAME waits."""
     from moorage.cli.views.explanation import explain_pods
+    from moorage.cli.views.workloads import explain_workloads, names_workloads
 
     if bool(pods) == bool(files):
         raise typer.BadParameter("give either a stored pod's name or -f")
     with _connect(server, request_timeout) as client:
-        explain_pods(client, pods or [], files or [], namespace, output)
+        if pods and names_workloads(pods):
+            explain_workloads(client, pods, namespace or "default", output)
+        else:
+            explain_pods(client, pods or [], files or [], namespace, output)
+
+
+@app.command()
+def quota(
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="Only this cohort or ClusterQueue, and beneath.")
+    ] = None,
+    output: Format = "table",
+    server: Server = DEFAULT_ADDRESS,
+    request_timeout: RequestTimeout = REQUEST_TIMEOUT,
+) -> None:
+    """Draw the tree of cohorts and queues, with quota and workloads at each level."""
+    from moorage.cli.views.quota import show_quota
+
+    with _connect(server, request_timeout) as client:
+        show_quota(client, name, output)
 
 
 @app.command()

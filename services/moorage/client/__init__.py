@@ -8,6 +8,7 @@ from moorage.client.errors import (
     RevisionExpired,
     Unavailable,
 )
+from moorage.client.quota import QuotaNode, ResourceQuota, Shortage, WorkloadExplanation
 from moorage.client.synchronous import Client
 from moorage.client.values import (
     Applied,
@@ -55,7 +56,11 @@ __all__ = [
     "Preemption",
     "Queue",
     "Queued",
+    "QuotaNode",
     "Reference",
+    "ResourceQuota",
     "RevisionExpired",
+    "Shortage",
     "Unavailable",
+    "WorkloadExplanation",
 ]

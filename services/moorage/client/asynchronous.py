@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import grpc
 
-from moorage.client import operations, values, wire
+from moorage.client import operations, quota, values, wire
 from moorage.client.connection import (
     CHANNEL_OPTIONS,
     DEFAULT_SERVER,
@@ -19,7 +19,6 @@ from moorage.client.errors import RevisionExpired
 from moorage.client.operations import Call, Operation, T
 from moorage.client.watching import Cursor, Outcomes
 from moorage.v1.scheduler_pb2 import WatchRequest
-from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 
 
 class AsyncClient:
@@ -29,7 +28,7 @@ class AsyncClient:
         self._server = server
         self._timeout = timeout
         self._channel = grpc.aio.insecure_channel(server, CHANNEL_OPTIONS)
-        self._stub = SchedulerStub(self._channel)
+        self._stub = quota.Stub(self._channel)
 
     async def __aenter__(self) -> Self:
         return self
@@ -113,6 +112,12 @@ class AsyncClient:
 
     async def progress(self, name: str, *, namespace: str = "default") -> values.PodProgress:
         return await self._run(operations.progress(name, namespace))
+
+    async def quota_tree(self) -> list[quota.QuotaNode]:
+        return await self._run(quota.tree())
+
+    async def explain_workload(self, workload: values.Reference) -> quota.WorkloadExplanation:
+        return await self._run(quota.explain_workload(workload))
 
     async def _run(self, operation: Operation[T], patience: float = 0) -> T:
         """`patience` lets each call take longer than the client's time-out."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import grpc
 
-from moorage.client import operations, values, wire
+from moorage.client import operations, quota, values, wire
 from moorage.client.connection import (
     CHANNEL_OPTIONS,
     DEFAULT_SERVER,
@@ -32,7 +32,7 @@ class Client:
         self._server = server
         self._timeout = timeout
         self._channel = grpc.insecure_channel(server, CHANNEL_OPTIONS)
-        self._stub = SchedulerStub(self._channel)
+        self._stub = quota.Stub(self._channel)
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +121,14 @@ class Client:
     def progress(self, name: str, *, namespace: str = "default") -> values.PodProgress:
         """A pod's place in the queues, what it waits for, and its recent moves."""
         return self._run(operations.progress(name, namespace))
+
+    def quota_tree(self) -> list[quota.QuotaNode]:
+        """Every cohort and ClusterQueue, with its quota and workloads. Parents come first."""
+        return self._run(quota.tree())
+
+    def explain_workload(self, workload: values.Reference) -> quota.WorkloadExplanation:
+        """Its place in line, and the quota or room that it lacks. Changes nothing."""
+        return self._run(quota.explain_workload(workload))
 
     def _run(self, operation: Operation[T], patience: float = 0) -> T:
         """`patience` lets each call take longer than the client's time-out."""

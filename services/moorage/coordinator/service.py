@@ -12,6 +12,7 @@ from moorage.coordinator import answers
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.leader import Leader
 from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.quota_answers import QuotaAnswers
 from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.runtime.host import Host
@@ -21,6 +22,7 @@ from moorage.store.errors import StoreError, UnusableStore
 from moorage.v1 import internal_pb2 as pb
 from moorage.v1 import scheduler_pb2 as public
 from moorage.v1.internal_pb2_grpc import add_CoordinatorServicer_to_server
+from moorage.v1.quota_pb2_grpc import add_QuotaServicer_to_server
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _POLL = 0.2
 
 
 class Service:
-    serves: tuple[str, ...] = ("moorage.v1.Coordinator",)
+    serves: tuple[str, ...] = ("moorage.v1.Coordinator", "moorage.v1.Quota")
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -39,6 +41,8 @@ class Service:
         self._tracer = Tracer(host)
         self._lease = ""
         self.leader: Leader | None = None
+        quota = QuotaAnswers(self._between_cycles)
+        add_QuotaServicer_to_server(quota, host.server)  # type: ignore[arg-type]
         add_CoordinatorServicer_to_server(self, host.server)  # type: ignore[arg-type]
 
     async def run(self) -> None:

@@ -29,10 +29,6 @@ class Line:
         return self._ready[0] if self._ready and self._ready[0] is not self._blocker else None
 
     @property
-    def first_ready(self) -> Workload | None:
-        return self._ready[0] if self._ready else None
-
-    @property
     def set_aside_count(self) -> int:
         return len(self._aside)
 

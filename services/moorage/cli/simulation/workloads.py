@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from moorage.cli.simulation.steps import Plan
-from moorage.cli.terminal import Styled, count, heading, paragraph, table
+from moorage.cli.terminal import count, heading, paragraph, table
+from moorage.cli.views.quota import workload_columns
 from moorage.client import Client
 from moorage.objects.kueue import Workload
 
@@ -38,19 +39,7 @@ def show_workloads(workloads: list[Workload], limit: int | None) -> None:
         return
     admitted = sum(workload.admission is not None for workload in workloads)
     heading("Workloads", f"{admitted:,} of {len(workloads):,} admitted")
-    rows = [_row(workload) for workload in workloads[:limit]]
-    table(["WORKLOAD", "STATUS", "CLUSTERQUEUE", "FLAVORS"], rows, indent=2)
+    rows = [[each.key, *workload_columns(each).values()] for each in workloads[:limit]]
+    table(["WORKLOAD", *workload_columns(workloads[0])], rows, indent=2)
     if rest := len(workloads) - len(rows):
         paragraph(f"{count(rest, 'more workload')}; -o wide lists all.", 2, style="faint")
-
-
-def _row(workload: Workload) -> list[Styled]:
-    if admission := workload.admission:
-        flavors = {f for each in admission.pod_set_assignments for f in each.flavors.values()}
-        where = [Styled(admission.cluster_queue), Styled(",".join(sorted(flavors)))]
-        return [Styled(workload.key), Styled("Admitted", "good"), *where]
-    if workload.finished or not workload.spec.active:
-        status = Styled("Finished" if workload.finished else "Inactive", "faint")
-    else:
-        status = Styled("Evicted" if workload.status.holds("Evicted") else "Waiting", "attention")
-    return [Styled(workload.key), status, Styled(""), Styled("")]

@@ -9,6 +9,7 @@ from moorage.cli.terminal import field, heading, note, print_yaml, say, table
 from moorage.cli.views.fullness import show_fullness
 from moorage.cli.views.listing import Stored, node_status, pod_status, taints, usage_by_node
 from moorage.cli.views.queues import show_progress
+from moorage.cli.views.workloads import describe_workload
 from moorage.client import Bound, Client, NodeUsage
 from moorage.client.watching import pod_state
 
@@ -30,6 +31,8 @@ def describe_objects(client: Client, targets: Targets) -> None:
         elif stored["kind"] == "Node":
             name = stored["metadata"]["name"]
             _describe_node(stored, usage.get(name), pods.get(name, []))
+        elif stored["kind"] == "Workload":
+            describe_workload(client, stored)
         else:
             print_yaml(stored)
 

@@ -5,6 +5,7 @@ from typing import Any
 from moorage.cli.targets import Targets, reference_to
 from moorage.cli.terminal import Styled, Text, note, print_data, say, table, warn
 from moorage.cli.views.fullness import amount, share
+from moorage.cli.views.quota import node_rows, workload_rows
 from moorage.client import Bound, Client, NodeUsage, Pending, Queued, Unavailable
 from moorage.client.watching import pod_state
 from moorage.objects.kinds import Kind
@@ -43,7 +44,13 @@ def _rows(client: Client, kind: Kind, objects: list[Stored], wide: bool) -> list
         case "Node":
             usage = usage_by_node(client)
             return [_node_columns(n, usage.get(n["metadata"]["name"]), wide) for n in objects]
-        case "PriorityClass":
+        case "Cohort" | "ClusterQueue":
+            return node_rows(client, kind.name, objects, wide)
+        case "LocalQueue":
+            return [{"CLUSTERQUEUE": stored["spec"]["clusterQueue"]} for stored in objects]
+        case "Workload":
+            return workload_rows(objects)
+        case "PriorityClass" | "WorkloadPriorityClass":
             return [{"VALUE": str(stored.get("value", 0))} for stored in objects]
         case "Deployment" | "ReplicaSet" | "StatefulSet":
             return [{"REPLICAS": str(stored["spec"].get("replicas", 1))} for stored in objects]

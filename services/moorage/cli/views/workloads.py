@@ -1,0 +1,85 @@
+"""Explains and describes a workload: its place in line, its quota, and room for its pods."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.cli.targets import Targets, reference_to
+from moorage.cli.terminal import field, print_data, say, some
+from moorage.client import Client, Shortage, WorkloadExplanation
+from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import KINDS
+from moorage.objects.kueue import Workload
+from moorage.objects.quantity import format_amount
+
+WORKLOAD_KINDS = ("Workload",)
+
+_STYLES = {"Admitted": "good", "Waiting": "attention"}
+
+
+def names_workloads(words: list[str]) -> bool:
+    """Whether the words are `workload NAME` or `workload/NAME`, rather than the names of pods."""
+    first, slash, _ = words[0].lower().partition("/")
+    kinds = (KINDS[name] for name in WORKLOAD_KINDS)
+    is_kind = any(first in (kind.name.lower(), kind.plural, *kind.short_names) for kind in kinds)
+    return is_kind and bool(slash or words[1:])
+
+
+def explain_workloads(client: Client, words: list[str], namespace: str, output: str) -> None:
+    references = Targets(words, namespace, all_namespaces=False, selector="").named
+    if others := [each.kind for each in references if each.kind not in WORKLOAD_KINDS]:
+        raise InvalidInput(f"a {others[0]} cannot be explained together with workloads")
+    explanations = [client.explain_workload(reference) for reference in references]
+    if print_data({"workloads": explanations}, output):
+        return
+    for index, explanation in enumerate(explanations):
+        if index:
+            say()
+        show_workload(explanation)
+
+
+def describe_workload(client: Client, stored: dict[str, Any]) -> None:
+    workload = msgspec.convert(stored, Workload)
+    show_workload(client.explain_workload(reference_to(stored)))
+    field("Pod sets", *(f"{each.name}: {each.count:,}" for each in workload.spec.pod_sets))
+    if eviction := workload.status.holds("Evicted"):
+        field("Evicted", eviction.message or eviction.reason)
+    field("Created", workload.metadata.creation_timestamp)
+
+
+def show_workload(found: WorkloadExplanation) -> None:
+    subject = found.workload
+    field(subject.kind, f"{subject.namespace}/{subject.name}", style="strong")
+    field("Status", found.state, style=_STYLES.get(found.state, "faint"))
+    if found.local_queue:
+        cluster_queue = f" (ClusterQueue {found.cluster_queue})" if found.cluster_queue else ""
+        field("Queue", found.local_queue + cluster_queue)
+        field("Priority", str(found.priority))
+    if found.position:
+        blocked = f", behind {found.blocked_by} in a StrictFIFO queue" if found.blocked_by else ""
+        field("In line", f"{found.position:,} of {found.waiting:,}{blocked}")
+    if found.held_back:
+        field("Held back", found.held_back, style="attention")
+    if found.shortages:
+        field("Lacks quota", *map(_shortage, found.shortages), style="attention")
+    elif found.flavors and found.state == "Waiting":
+        by = f", by preempting {some(found.victims)}" if found.victims else ""
+        field("Quota", f"enough{by}", style="good")
+    field("Flavors", *(_choice(name, chosen) for name, chosen in found.flavors.items()))
+    if found.room:
+        field("Lacks room", found.room, style="attention")
+
+
+def _choice(pod_set: str, flavors: dict[str, str]) -> str:
+    return f"{pod_set}: {', '.join(f'{name}={flavor}' for name, flavor in sorted(flavors.items()))}"
+
+
+def _shortage(shortage: Shortage) -> str:
+    pod_set, flavor, resource = shortage.pod_set, shortage.flavor, shortage.resource
+    if resource is None:
+        return f"{pod_set} cannot use {flavor}: {shortage.reason}"
+    needs = f"{pod_set} needs {format_amount(resource, shortage.requested)} {resource}"
+    if flavor is None:
+        return f"{needs}: {shortage.reason}"
+    free, most = (format_amount(resource, each) for each in (shortage.free, shortage.capacity))
+    return f"{needs} of {flavor}, with {free} of {most} free: {shortage.reason}"

@@ -1,0 +1,129 @@
+"""The values and the operations of the Quota API. Amounts are millicores, bytes or counts."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from moorage.client.operations import Call, Operation
+from moorage.client.values import Reference
+from moorage.v1 import quota_pb2 as api
+from moorage.v1.quota_pb2_grpc import QuotaStub
+from moorage.v1.scheduler_pb2_grpc import SchedulerStub
+
+
+class ResourceQuota(Struct, frozen=True, rename="camel"):
+    flavor: str
+    resource: str
+    quota: int
+    """The node's own nominal quota, and what its children lend."""
+    reserved: int
+    borrowed: int
+    free: int
+
+
+class QuotaNode(Struct, frozen=True, rename="camel"):
+    """A Cohort or a ClusterQueue, with all that is beneath it."""
+
+    kind: str
+    name: str
+    parent: str | None
+    stopped: str | None
+    """Why it admits nothing."""
+    admitted: int
+    waiting: int
+    resources: list[ResourceQuota]
+
+
+class Shortage(Struct, frozen=True, rename="camel"):
+    pod_set: str
+    flavor: str | None
+    """None for a resource that the queue does not cover."""
+    resource: str | None
+    """None for a flavor that the pod set may not use at all."""
+    requested: int
+    free: int
+    capacity: int
+    """What would be free with nothing admitted."""
+    reason: str
+
+
+class WorkloadExplanation(Struct, frozen=True, rename="camel"):
+    workload: Reference
+    state: str
+    """Admitted, Waiting, Inactive or Finished."""
+    local_queue: str | None
+    cluster_queue: str | None
+    priority: int
+    position: int | None
+    """Its place in line, from 1."""
+    waiting: int
+    """The length of that line."""
+    blocked_by: str | None
+    held_back: str | None
+    """What keeps it waiting whatever the quota."""
+    flavors: dict[str, dict[str, str]]
+    """By pod set and resource: those that it holds, or that have quota for it now."""
+    victims: list[str]
+    shortages: list[Shortage]
+    room: str | None
+    """Why its pods do not fit on nodes."""
+
+
+class Stub(SchedulerStub):
+    """The calls of both public services."""
+
+    def __init__(self, channel: Any) -> None:
+        super().__init__(channel)
+        quota = QuotaStub(channel)
+        self.GetTree, self.ExplainWorkload = quota.GetTree, quota.ExplainWorkload
+
+
+def tree() -> Operation[list[QuotaNode]]:
+    response: api.GetTreeResponse = yield Call("GetTree", api.GetTreeRequest())
+    return [
+        QuotaNode(
+            node.kind,
+            node.name,
+            node.parent or None,
+            node.stopped or None,
+            node.admitted,
+            node.waiting,
+            [
+                ResourceQuota(r.flavor, r.resource, r.quota, r.reserved, r.borrowed, r.free)
+                for r in node.resources
+            ],
+        )
+        for node in response.nodes
+    ]
+
+
+def explain_workload(workload: Reference) -> Operation[WorkloadExplanation]:
+    request = api.ExplainWorkloadRequest()
+    asked = request.workload
+    asked.kind, asked.namespace, asked.name = workload.kind, workload.namespace, workload.name
+    response: api.ExplainWorkloadResponse = yield Call("ExplainWorkload", request)
+    flavors: dict[str, dict[str, str]] = {}
+    for choice in response.flavors:
+        flavors.setdefault(choice.pod_set, {})[choice.resource] = choice.flavor
+    return WorkloadExplanation(
+        workload=workload,
+        state=response.state,
+        local_queue=response.local_queue or None,
+        cluster_queue=response.cluster_queue or None,
+        priority=response.priority,
+        position=response.position or None,
+        waiting=response.waiting,
+        blocked_by=response.blocked_by or None,
+        held_back=response.held_back or None,
+        flavors=flavors,
+        victims=list(response.victims),
+        shortages=[_shortage(shortage) for shortage in response.shortages],
+        room=response.room or None,
+    )
+
+
+def _shortage(given: api.Shortage) -> Shortage:
+    amounts = given.requested, given.free, given.capacity
+    return Shortage(
+        given.pod_set, given.flavor or None, given.resource or None, *amounts, given.reason
+    )
