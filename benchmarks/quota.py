@@ -1,0 +1,132 @@
+"""How fast a long-running local cluster admits Workloads.
+
+    python -m benchmarks.quota [wide] [deep] [--workloads N] [--fair-sharing]
+
+The clock runs from the first call that applies a Workload until the cluster reports all of them
+admitted, so it includes validating and storing them. Every second queue has no quota of its own
+and must borrow, and the quota of each tree is exactly what its Workloads ask for.
+"""
+
+import argparse
+import json
+import random
+import time
+from collections import Counter
+from typing import Any
+from urllib.request import ProxyHandler, build_opener
+
+from moorage.client import Client
+from moorage.local.cluster import LocalCluster
+from moorage.objects.kueue import API_VERSION
+
+Manifest = dict[str, Any]
+
+_SHAPES = {"wide": (5, 6), "deep": (1, 5, 5, 4, 2, 5)}
+"""The number of roots, and then of each node's children. The last level is the queues."""
+_SIZES = (1, 5, 20)
+_PATIENCE = 120
+
+
+def _object(kind: str, name: str, **spec: object) -> Manifest:
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def _levels(shape: tuple[int, ...]) -> list[list[str]]:
+    levels = [[f"n{index}" for index in range(shape[0])]]
+    for width in shape[1:]:
+        levels.append([f"{parent}-{index}" for parent in levels[-1] for index in range(width)])
+    return levels
+
+
+def _workload(number: int, queue: str, cpus: int, priority: int) -> Manifest:
+    requests = {"cpu": str(cpus), "memory": f"{cpus}Gi"}
+    template = {"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]}}
+    pod_sets = [{"name": "main", "count": 1, "template": template}]
+    return _object("Workload", f"w{number}", queueName=queue, priority=priority, podSets=pod_sets)
+
+
+def _queue(name: str, cpus: int) -> list[Manifest]:
+    quotas = [
+        {"name": "cpu", "nominalQuota": str(cpus)},
+        {"name": "memory", "nominalQuota": f"{cpus}Gi"},
+    ]
+    flavors = [{"name": "default", "resources": quotas}]
+    queue = _object(
+        "ClusterQueue",
+        name,
+        cohortName=name.rpartition("-")[0],
+        namespaceSelector={},
+        resourceGroups=[{"coveredResources": ["cpu", "memory"], "flavors": flavors}],
+        preemption={"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
+    )
+    return [queue, _object("LocalQueue", name, clusterQueue=name)]
+
+
+def generate(shape: tuple[int, ...], count: int) -> tuple[list[Manifest], list[Manifest]]:
+    """The tree, and the Workloads."""
+    *cohorts, queues = _levels(shape)
+    draw, workloads = random.Random(0), []
+    quotas: Counter[str] = Counter()
+    for number in range(count):
+        index, cpus = number % len(queues), draw.choice(_SIZES)
+        workloads.append(_workload(number, queues[index], cpus, draw.randrange(3)))
+        quotas[queues[index - index % 2]] += cpus
+    tree = [_object("ResourceFlavor", "default")]
+    for level in cohorts:
+        tree += [_object("Cohort", name, parentName=name.rpartition("-")[0]) for name in level]
+    for name in queues:
+        tree += _queue(name, quotas[name])
+    return tree, workloads
+
+
+def measure(name: str, count: int, fair_sharing: bool) -> None:
+    tree, workloads = generate(_SHAPES[name], count)
+    texts = [json.dumps(workload) for workload in workloads]
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "fairSharing": fair_sharing,
+    }
+    with LocalCluster() as cluster, Client(cluster.wait_ready().server) as client:
+        client.apply([config, *tree])
+        queues = sum(node.kind == "ClusterQueue" for node in client.quota_tree())
+
+        start = time.perf_counter()
+        client.apply(texts)
+        stored = time.perf_counter() - start
+        while sum(node.admitted for node in client.quota_tree() if not node.parent) < count:
+            if time.perf_counter() - start > _PATIENCE:
+                raise SystemExit(f"{name}: not all admitted after {_PATIENCE} s")
+            time.sleep(0.05)
+        seconds = time.perf_counter() - start
+
+        url = dict(cluster.wait_ready().metrics)["coordinator"]
+        start = time.perf_counter()
+        with build_opener(ProxyHandler({})).open(url) as reply:
+            series = reply.read().count(b"\nkueue_")
+        scrape = time.perf_counter() - start
+
+        listed = client.list_objects("Workload").objects
+        if sum("admission" in each.get("status", {}) for each in listed) != count:
+            raise SystemExit(f"{name}: the store lacks some of the admissions")
+    print(
+        f"{name}: {count:,} workloads over {queues:,} queues admitted in {seconds:.2f} s, "
+        f"{count / seconds:,.0f} a second (stored after {stored:.2f} s); "
+        f"a scrape of {series:,} quota series took {scrape:.2f} s"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shapes", nargs="*", metavar="wide|deep")
+    parser.add_argument("--workloads", type=int, default=15_000)
+    parser.add_argument("--fair-sharing", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.shapes) - _SHAPES.keys():
+        parser.error(f"no such shape: {', '.join(unknown)}")
+    for name in arguments.shapes or _SHAPES:
+        measure(name, arguments.workloads, arguments.fair_sharing)
+
+
+if __name__ == "__main__":
+    main()
