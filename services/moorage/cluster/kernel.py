@@ -45,7 +45,8 @@ def kernel(parameters: str = "") -> Callable[[Function], Function]:
     """Declares a kernel with the given parameter types, or without any, a helper for kernels.
 
     `Rows` is an array of rows, or None for all of them. Numba compiles each case on its own, and
-    vectorises the second. A helper must stand in the same module, above the kernels that use it.
+    vectorises the second. Filling an array that is passed in saves 2 µs over returning a new one.
+    A helper must stand in the same module, above the kernels that use it.
     """
 
     def declare(function: Function) -> Function:

@@ -59,7 +59,9 @@ class ResidentTable:
         pod, priority = resident.pod, resident.pod.shape.priority
         self._by_priority[priority] = self._by_priority.get(priority, 0) + 1
         demand = self._resources.demand(pod.shape)
-        self._make_room()
+        length, width = self._slots.shape
+        if resident.slot == length or width < DEMAND + len(self._resources.requested):
+            self._make_room()
         # A pod that has not started counts as younger than any that has.
         start = _NOT_STARTED + resident.order if pod.started is None else pod.started
         fields = row, priority, start, resident.order, resident.group.id

@@ -21,6 +21,7 @@ class ResourceTable:
         self.requested: Ints = np.zeros_like(self.allocatable)
         self.largest = 0
         """The most that any node has ever offered of any resource."""
+        self._latest: tuple[PodShape | None, Ints] = None, self.requested[0]
 
     def line(self, resource: str) -> int:
         return self.lines.get(resource, UNKNOWN)
@@ -34,11 +35,14 @@ class ResourceTable:
 
     def demand(self, shape: PodShape) -> Ints:
         """Pairs of a line and the amount that such a pod holds there, in one flat array."""
+        if shape is self._latest[0]:
+            return self._latest[1]
         cpu, memory = shape.held_for_scoring
         pairs = [PODS, 1, SCORED_CPU, cpu, SCORED_MEMORY, memory]
         for resource, requested in shape.requests.items():
             pairs += (self._ensure_line(resource), requested)
-        return np.array(pairs, np.int64)
+        self._latest = shape, np.array(pairs, np.int64)
+        return self._latest[1]
 
     def grow(self, capacity: int) -> None:
         self.allocatable = grown(self.allocatable, capacity)

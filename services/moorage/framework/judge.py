@@ -9,11 +9,11 @@ from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
 from moorage.config.model import Point
+from moorage.framework import ranking
 from moorage.framework.diagnosis import Diagnosis
 from moorage.framework.plugin import Refusal, Uniform, Unschedulable
 from moorage.framework.preparation import Prepared, prepare
 from moorage.framework.profiles import Pipeline, PluginError, Stage
-from moorage.framework.ranking import add_weighted
 from moorage.framework.stopwatch import Times, clock
 from moorage.objects.shape import PodShape
 
@@ -87,7 +87,7 @@ class Judge:
         started = clock()
         for stage, state in scorers:
             try:
-                add_weighted(totals, stage.call(state, nodes, feasible), stage.weight)
+                ranking.add_weighted(totals, stage.call(state, nodes, feasible), stage.weight)
             except Exception as error:
                 raise stage.failed(error) from error
             now = clock()

@@ -9,6 +9,7 @@ from moorage.cluster.resources import PODS
 from moorage.framework.plugin import MAX_SCORE, ClassKeys
 
 _BLOCK = 256
+_FEW_CLASSES = 128
 _LAST = np.iinfo(np.int64).max
 
 
@@ -19,9 +20,10 @@ def best_position(nodes: NodeSet, feasible: Mask, totals: Ints) -> int:
 
 def number_classes(keys: ClassKeys, feasible: Mask) -> tuple[Ids, int]:
     """Each feasible node's class and -1 for the others, and how many classes there are."""
-    classes, count = _one_class(feasible), 1
+    classes, count = np.empty(len(feasible), np.int32), 1
+    _one_class(classes, feasible)
     for key in keys:
-        count = _split(classes, np.ascontiguousarray(key, np.int64))
+        count = _split(classes, count, np.ascontiguousarray(key, np.int64))
     return classes, count
 
 
@@ -73,17 +75,23 @@ def _best(totals: Ints, feasible: Mask, rows: Ints | None, requested: Ints, lots
     return best
 
 
-@kernel("Mask")
-def _one_class(feasible: Mask) -> Ids:
-    classes = np.empty(len(feasible), np.int32)
+@kernel("Ids, Mask")
+def _one_class(classes: Ids, feasible: Mask) -> None:
     for i in range(len(feasible)):
         classes[i] = 0 if feasible[i] else -1
-    return classes
 
 
-@kernel("Ids, Ints")
-def _split(classes: Ids, key: Ints) -> int:
-    """Renumbers the classes by their distinct pairs with a key, through an open hash table."""
+@kernel("Ids, int64, Ints")
+def _split(classes: Ids, count: int, key: Ints) -> int:
+    """Numbers the distinct pairs of a class and a key. Not every number need be used."""
+    least, most = _LAST, -_LAST
+    for i in range(len(key)):
+        least, most = min(least, key[i]), max(most, key[i])
+    # Keys are mostly a few small numbers, which need no table.
+    if 0 <= least <= most < _FEW_CLASSES and count * (most - least + 1) <= _FEW_CLASSES:
+        for i in range(len(key)):
+            classes[i] = classes[i] + count * (key[i] - least) if classes[i] >= 0 else -1
+        return count * (most - least + 1)
     mask = 15
     while mask < 2 * len(classes):
         mask = 2 * mask + 1

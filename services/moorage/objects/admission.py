@@ -9,14 +9,10 @@ from moorage.objects.label_keys import merge_label_keys
 from moorage.objects.pod import Pod, PodSpec, PodStatus
 from moorage.objects.policy import SYSTEM_PRIORITIES, PriorityClass, RuntimeClass
 from moorage.objects.resources import amounts
-from moorage.objects.rules import Toleration
+from moorage.objects.rules import DEFAULT_TOLERATIONS, Toleration
 from moorage.objects.updates import updated_spec
 
 _PREEMPTS = "PreemptLowerPriority"
-_DEFAULT_TOLERATIONS = tuple(
-    Toleration(key=key, operator="Exists", effect="NoExecute", toleration_seconds=300)
-    for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-)
 _NO_STATUS = PodStatus()
 
 
@@ -103,11 +99,11 @@ def _priority(spec: PodSpec, classes: Mapping[str, PriorityClass]) -> tuple[int,
 
 def _with_default_tolerations(given: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
     if not given:
-        return _DEFAULT_TOLERATIONS
+        return DEFAULT_TOLERATIONS
     covered = {t.key for t in given if t.effect in ("", "NoExecute")}
     if "" in covered:
         return given
-    return given + tuple(t for t in _DEFAULT_TOLERATIONS if t.key not in covered)
+    return given + tuple(t for t in DEFAULT_TOLERATIONS if t.key not in covered)
 
 
 def _with_runtime_class(spec: PodSpec, classes: Mapping[str, RuntimeClass]) -> PodSpec:

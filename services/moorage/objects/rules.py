@@ -47,6 +47,13 @@ class Toleration(Model, frozen=True, kw_only=True):
         )
 
 
+DEFAULT_TOLERATIONS = tuple(
+    Toleration(key=key, operator="Exists", effect="NoExecute", toleration_seconds=300)
+    for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+)
+"""What admission gives every pod."""
+
+
 class NodeSelectorRequirement(Model, frozen=True, kw_only=True):
     key: LabelKey
     operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from moorage.objects.pod import DEFAULT_SCHEDULER, Container, Pod, PodSpec, Volume
 from moorage.objects.requests import NOTHING_REQUESTED, requests_of
-from moorage.objects.rules import NodeAffinity, Toleration
+from moorage.objects.rules import DEFAULT_TOLERATIONS, NodeAffinity, Toleration
 from moorage.objects.terms import Constraint, Term, constraint_of, terms_of
 
 ANY_ADDRESS = "0.0.0.0"
@@ -63,7 +63,7 @@ class PodShape(Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
     """CPU and memory with defaults for missing requests, before and after the pod is placed."""
     node_name: str = ""
     """Set only to explain a manifest that names its node."""
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[Toleration, ...] = DEFAULT_TOLERATIONS
     node_selector: dict[str, str] = field(default_factory=dict)
     node_affinity: NodeAffinity | None = None
     constraints: tuple[Constraint, ...] = ()
@@ -121,7 +121,10 @@ def shape_of(pod: Pod) -> PodShape:
         requests=requests,
         asked_for_scoring=asked,
         held_for_scoring=held,
-        tolerations=spec.tolerations,
+        # Only the default itself is left out when encoding, not a value equal to it.
+        tolerations=DEFAULT_TOLERATIONS
+        if spec.tolerations == DEFAULT_TOLERATIONS
+        else spec.tolerations,
         node_selector=spec.node_selector,
         node_affinity=affinity.node_affinity if affinity else None,
         constraints=tuple(map(constraint_of, spec.topology_spread_constraints)),

@@ -21,6 +21,7 @@ from moorage.runtime.host import Host
 from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
 from moorage.store import intake, presence
 from moorage.store.keys import Queue
+from moorage.store.pacing import paced
 from moorage.store.reading import read
 from moorage.telemetry.forcing import ALWAYS, request_in
 from moorage.telemetry.queue_metrics import incoming_pods
@@ -56,7 +57,7 @@ class Api(Reads):
     async def _apply(self, request: pb.ApplyRequest, trace: str) -> pb.ApplyResponse:
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
-        items = items_of([*request.objects, *request.manifests], warnings.append)
+        items = await paced(items_of([*request.objects, *request.manifests], warnings.append))
         results, revision = await intake.apply(self._store, items, trace=trace)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])

@@ -1,6 +1,6 @@
 """Checks what requests carry, and turns it into objects and keys."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -42,19 +42,17 @@ _parse_name = msgspec.json.Decoder(str).decode
 
 def items_of(
     manifests: Iterable[str | struct_pb2.Struct], warn: Callable[[str], None]
-) -> list[Item]:
+) -> Iterator[Item]:
     """Pods whose text differs only in the name are decoded once."""
-    items: list[Item] = []
     originals: dict[bytes, Item] = {}
     for index, given in enumerate(manifests):
         name, rest = _name_and_rest(given) if isinstance(given, str) else ("", b"")
         original = originals.get(rest)
         if name and isinstance(original, Pod):
-            items.append(replace(original, metadata=replace(original.metadata, name=name)))
+            yield replace(original, metadata=replace(original.metadata, name=name))
         else:
-            items.append(item_of(given, index, warn))
-            originals[rest] = items[-1]
-    return items
+            originals[rest] = item_of(given, index, warn)
+            yield originals[rest]
 
 
 def _name_and_rest(manifest: str) -> tuple[str, bytes]:

@@ -1,4 +1,4 @@
-"""A copy of the cluster that follows the store's log. All of it is derived, so it can be reloaded."""
+"""A copy of the cluster that follows the store's log. It is all derived, so it can be reloaded."""
 
 from collections.abc import Iterable
 

@@ -21,6 +21,7 @@ from moorage.store import keys, records, writing
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
+from moorage.store.pacing import paced
 from moorage.store.reading import Reading, read
 from moorage.store.records import PodChange, PodRecord
 from moorage.store.transaction import Transaction
@@ -63,10 +64,10 @@ async def apply(
         reading = await read(connection, references, sequences=len(items), whole_kinds=_CLASSES)
         intake = _Intake(Transaction(lease), reading, items)
         intake.transaction.trace = trace
-        results = [
+        results = await paced(
             intake.put(item, reading.sequence + index, orders[index] if orders else "")
             for index, item in enumerate(items)
-        ]
+        )
         transaction = intake.transaction
         if not transaction or not (await transaction.write(connection)).conflicts:
             return results, reading.revision

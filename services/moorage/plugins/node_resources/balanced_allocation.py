@@ -1,3 +1,5 @@
+import numpy as np
+
 from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.plugin import Arguments, Plugin
@@ -31,4 +33,6 @@ class NodeResourcesBalancedAllocation(Plugin):
         return None
 
     def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
-        return scoring.balance_scores(*nodes.resources(), nodes.size, state)
+        scores = np.empty(nodes.size, np.int64)
+        scoring.balance_scores(*nodes.resources(), scores, state)
+        return scores

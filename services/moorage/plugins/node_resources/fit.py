@@ -93,16 +93,18 @@ class NodeResourcesFit(Plugin):
         return requests, np.array(pairs, np.int64)
 
     def filter(self, state: tuple[dict[str, int], Ints], nodes: NodeSet) -> Mask:
-        return _fits(*nodes.resources(), nodes.size, state[1])
+        fits = np.empty(nodes.size, np.bool_)
+        _fits(*nodes.resources(), fits, state[1])
+        return fits
 
     def refusals(self, state: tuple[dict[str, int], Ints], nodes: NodeSet) -> Iterator[Refusal]:
         requests, pairs = state
-        allocatable, requested, rows = nodes.resources()
+        allocatable, _, rows = nodes.resources()
         reasons = ["Too many pods", *(f"Insufficient {resource}" for resource in requests)]
         for reason, pair in zip(reasons, pairs.reshape(-1, 2), strict=True):
             line, wanted = pair
             offered = allocatable[line, : nodes.size] if rows is None else allocatable[line, rows]
-            fits = _fits(allocatable, requested, rows, nodes.size, pair)
+            fits = self.filter((requests, pair), nodes)
             yield Refusal(reason, ~fits, True if line == PODS else offered >= wanted)
 
     def pre_score(self, pod: PodShape) -> Ints:
@@ -110,9 +112,11 @@ class NodeResourcesFit(Plugin):
 
     def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
         in_floats = self.cluster.resources.largest < scoring.EXACT_IN_FLOATS
-        return scoring.allocation_scores(
-            *nodes.resources(), nodes.size, state, self._strategy, self._by_percent, in_floats
+        scores = np.empty(nodes.size, np.int64)
+        scoring.allocation_scores(
+            *nodes.resources(), scores, state, self._strategy, self._by_percent, in_floats
         )
+        return scores
 
     def _ignores(self, resource: str) -> bool:
         return is_extended(resource) and (
@@ -121,9 +125,9 @@ class NodeResourcesFit(Plugin):
         )
 
 
-@kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints")
-def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, size: int, pairs: Ints) -> Mask:
-    fits = np.ones(size, np.bool_)
+@kernel("int64[:, ::1], int64[:, ::1], Rows, Mask, Ints")
+def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, fits: Mask, pairs: Ints) -> None:
+    size, fits[:] = len(fits), True
     for at in range(0, len(pairs), 2):
         offers, holds, wanted = allocatable[pairs[at]], requested[pairs[at]], pairs[at + 1]
         if rows is None:
@@ -133,4 +137,3 @@ def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, size: int, pair
             for i in range(size):
                 row = np.uint64(rows[i])
                 fits[i] &= wanted <= offers[row] - holds[row]
-    return fits

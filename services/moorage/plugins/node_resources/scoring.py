@@ -79,19 +79,19 @@ def _percents(
             percents[i] += int(remainder >= whole) - int(remainder < 0)
 
 
-@kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints, int64, Ints, boolean")
+@kernel("int64[:, ::1], int64[:, ::1], Rows, Ints, Ints, int64, Ints, boolean")
 def allocation_scores(
     allocatable: Ints,
     requested: Ints,
     rows: Ints | None,
-    size: int,
+    scores: Ints,
     asks: Ints,
     strategy: int,
     by_percent: Ints,
     in_floats: bool,
-) -> Ints:
+) -> None:
     """The weighted mean, over the resources that a node has, of a score for each."""
-    scores, buffers = np.empty(size, np.int64), np.empty((2, _BLOCK), np.int64)
+    size, buffers = len(scores), np.empty((2, _BLOCK), np.int64)
     # Singles hold these small integers exactly, and divide faster than doubles.
     floats, zero = np.empty((3, _BLOCK), np.float32), np.float32(0)
     percents, sums, weights = floats[0], floats[1], floats[2]
@@ -117,7 +117,6 @@ def allocation_scores(
         block = scores[start : start + length]
         for i in range(length):
             block[i] = np.int32(sums[i] / (weights[i] if weights[i] else np.float32(1)) + rounding)
-    return scores
 
 
 @kernel()
@@ -138,12 +137,12 @@ def _deviation(shares: Floats, i: int) -> float:
     return float(np.sqrt(squares / offered))
 
 
-@kernel("int64[:, ::1], int64[:, ::1], Rows, int64, Ints")
+@kernel("int64[:, ::1], int64[:, ::1], Rows, Ints, Ints")
 def balance_scores(
-    allocatable: Ints, requested: Ints, rows: Ints | None, size: int, asks: Ints
-) -> Ints:
+    allocatable: Ints, requested: Ints, rows: Ints | None, scores: Ints, asks: Ints
+) -> None:
     """100 less the standard deviation, in percent, of how full a node's resources are."""
-    scores, count = np.empty(size, np.int64), len(asks) // 4
+    size, count = len(scores), len(asks) // 4
     shares, buffers = np.empty((count, _BLOCK)), np.empty((2, _BLOCK), np.int64)
     for start in range(0, size, _BLOCK):
         length = min(_BLOCK, size - start)
@@ -163,4 +162,3 @@ def balance_scores(
         else:
             for i in range(length):
                 block[i] = int((1 - _deviation(shares, i)) * MAX_SCORE)
-    return scores
