@@ -82,7 +82,7 @@ def test_a_setting_that_would_change_the_work_is_refused(write_case, fields, pro
 
 
 def test_field_names_match_in_any_case_but_labels_keep_theirs(write, write_case):
-    container = {"NAME": "c", "Resources": {"Requests": {"example.com/GPU": 0}}, "ARGS": ["x"]}
+    container = {"NAME": "c", "Resources": {"Limits": {"example.com/GPU": 0}}, "ARGS": ["x"]}
     metadata = {"generatename": "p-", "Labels": {"Name": "A"}}
     write("pod.yaml", {"Kind": "Pod", "MetaData": metadata, "Spec": {"Containers": [container]}})
     (workload,) = load(
@@ -93,7 +93,7 @@ def test_field_names_match_in_any_case_but_labels_keep_theirs(write, write_case)
     assert step.count == 3
     assert step.template.manifest["metadata"] == {"generateName": "p-", "labels": {"Name": "A"}}
     assert step.template.manifest["spec"]["containers"] == [
-        {"name": "c", "resources": {"requests": {"example.com/GPU": 0}}, "args": ["x"]}
+        {"name": "c", "resources": {"limits": {"example.com/GPU": 0}}, "args": ["x"]}
     ]
 
 

@@ -34,7 +34,7 @@ class Template:
         return (self._metadata.get("generateName") or "")[:58]
 
     def make(self, name: str, namespace: str, labels: dict[str, str] | None = None) -> Manifest:
-        metadata = self._metadata | {"name": name}
+        metadata: Manifest = self._metadata | {"name": name}
         if KINDS[self.kind].namespaced:
             metadata["namespace"] = namespace
         if labels:
