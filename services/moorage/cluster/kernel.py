@@ -63,6 +63,9 @@ def load_kernels() -> None:
         return
     import numba
 
+    # Numba imports this when it first sees an array, which would be inside a plugin's timer.
+    import numpy.ma  # noqa: F401
+
     # Numba's cache takes no lock of its own.
     folder = _cache_folder(pending, numba.__version__)
     with (folder / "lock").open("a") as lock:
