@@ -159,13 +159,16 @@ class _Player:
         """A binding is heard of before its cycle is in the metrics, so this waits for them."""
         scheduled = self._progress.scheduled
         deadline = time.monotonic() + _METRICS_LAG_SECONDS
-        while True:
-            scrape = histograms.read_scrape(await asyncio.to_thread(self._cluster.scrape))
-            if (counted := histograms.pods_scheduled(scrape)) >= scheduled:
-                return scrape
+        while (counted := histograms.pods_scheduled(await self._read_metrics())) < scheduled:
             if time.monotonic() > deadline:
                 raise WorkloadFailed(f"the metrics count {counted:,} of {scheduled:,} bindings")
             await asyncio.sleep(_METRICS_POLL_SECONDS)
+        # That scrape may have seen the last cycle's attempts and not yet its plugins. It ended by
+        # waiting for the coordinator's loop, so the next one sees both.
+        return await self._read_metrics()
+
+    async def _read_metrics(self) -> Scrape:
+        return histograms.read_scrape(await asyncio.to_thread(self._cluster.scrape))
 
     async def _follow(self, revision: int) -> None:
         async for event in self._client.watch(revision=revision):
