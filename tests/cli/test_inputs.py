@@ -11,7 +11,7 @@ from moorage.cli.inputs.manifests import read_manifests
 from moorage.cli.inputs.yaml_documents import yaml_documents
 from moorage.cli.simulation.steps import read_plan
 from moorage.objects.errors import InvalidInput
-from tests.support.manifests import controller, node, pod, priority_class
+from tests.support.manifests import controller, node, owned_by, pod, priority_class
 
 OBJECTS = [node("n1"), pod("web", "1", annotations={"note": "café ☕"}), pod("db", "2")]
 YAML = yaml.safe_dump_all(OBJECTS, allow_unicode=True)
@@ -195,3 +195,22 @@ LAST_STEPS = {
 def test_a_step_overlaps_scheduling_only_when_its_order_decides(write, first, last, overlaps):
     plan = read_plan([write("1.json", first), write("2.json", last)], None)
     assert plan.steps[1].order_suffices is overlaps
+
+
+def test_a_controller_is_sent_after_the_objects_that_it_owns(write):
+    replica_set = owned_by(controller("ReplicaSet", "web-1"), "Deployment/web")
+    given = [
+        controller("Deployment", "web"),
+        replica_set,
+        pod("first"),
+        pod("web-1-a", owner="ReplicaSet/web-1"),
+        pod("last"),
+    ]
+    sent = check_manifests(read_manifests([write("dump.json", given)]))
+    assert [each.identity[2] for each in sent] == ["first", "web-1-a", "web-1", "web", "last"]
+
+
+def test_a_skipped_kind_that_would_change_requests_gets_a_warning(write):
+    limit_range = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}}
+    (warning,) = read_manifests([write("limits.json", [limit_range])]).warnings
+    assert "LimitRange's defaults are not applied" in warning

@@ -1,11 +1,8 @@
 """The nodes that one plugin call judges: a shard, a shortlist, or all of them."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from moorage.cluster.arrays import Column, Ids, Ints, Mask
-from moorage.cluster.residents import Resident
 from moorage.cluster.state import Cluster
 from moorage.cluster.tally import DomainCounts, Tally
 from moorage.objects.node import Node
@@ -72,7 +69,3 @@ class NodeSet:
     def cluster_count(self, counts: DomainCounts) -> Ints | int:
         """The tally's pods in all domains together."""
         return int(counts.sums.sum())
-
-    def absent(self) -> Iterator[tuple[int, Resident]]:
-        """The pods that are supposed to be gone, each with its node's position."""
-        return iter(())

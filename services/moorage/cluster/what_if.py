@@ -1,7 +1,5 @@
 """Nodes as they would be without some of their pods, for preemption."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from moorage.cluster.arrays import Ids, Ints, Mask
@@ -76,10 +74,6 @@ class WithoutLowerPods(NodeSet):
 
     def cluster_count(self, counts: DomainCounts) -> Ints | int:
         return super().cluster_count(counts) - self._gone_from(counts)
-
-    def absent(self) -> Iterator[tuple[int, Resident]]:
-        for pod in np.flatnonzero(self.gone).tolist():
-            yield int(self.places[pod]), self.resident(pod)
 
     def _gone_of(self, tally: Tally) -> Ids:
         if tally not in self._gone_by_tally:

@@ -17,9 +17,7 @@ class DynamicResources(Plugin):
     Args = DynamicResourcesArgs
     reusable = True
     wakes_on = frozenset()
-    also_at = frozenset(
-        [Point.PRE_ENQUEUE, Point.FILTER, Point.SCORE, Point.RESERVE, Point.PRE_BIND]
-    )
+    also_at = frozenset([Point.PRE_ENQUEUE, Point.FILTER, Point.RESERVE, Point.PRE_BIND])
 
     def pre_filter(self, pod: PodShape) -> None:
         if pod.has_resource_claims:

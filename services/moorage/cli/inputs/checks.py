@@ -8,7 +8,7 @@ import msgspec
 
 from moorage.cli.inputs.limits import MAX_DEPTH, MAX_OBJECT_BYTES
 from moorage.cli.inputs.manifests import CONFIGURATION, Contents, Identity, Manifest, label
-from moorage.objects.controllers import Controller
+from moorage.objects.controllers import Controller, ReplicaSet
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput
 from moorage.objects.meta import Object
@@ -36,7 +36,23 @@ def check_manifests(contents: Contents) -> list[Checked]:
         )
         ranked.append(((manifest.kind.rank, waits), checked))
     ranked.sort(key=lambda entry: entry[0])
-    return [checked for _, checked in ranked]
+    return _owners_last([checked for _, checked in ranked])
+
+
+def _owners_last(ordered: list[Checked]) -> list[Checked]:
+    """Moves a controller behind what it owns, or it would make those objects a second time."""
+    places = [(place, 0) for place in range(len(ordered))]
+    owners = {
+        each.identity: at for at, each in enumerate(ordered) if isinstance(each.decoded, Controller)
+    }
+    # Pods move their ReplicaSets, which then move their Deployments.
+    for depth, owned in enumerate((Pod, ReplicaSet), 1):
+        for at, each in enumerate(ordered if owners else ()):
+            if isinstance(each.decoded, owned) and (owner := each.decoded.metadata.controller):
+                above = owners.get((owner.kind, each.identity[1], owner.name))
+                if above is not None:
+                    places[above] = max(places[above], (places[at][0], depth))
+    return [ordered[at] for at in sorted(range(len(ordered)), key=places.__getitem__)]
 
 
 def deletion_order(contents: Contents) -> list[Identity]:

@@ -25,6 +25,12 @@ CONFIGURATION = Kind(
 Identity = tuple[str, str, str]
 """Kind, namespace and name."""
 
+_NOT_MODELLED = {
+    "LimitRange": "a LimitRange's defaults are not applied; give new pods their own requests",
+    "ResourceQuota": "a ResourceQuota is not enforced, so it holds no pod back",
+    "CronJob": "a CronJob starts no Jobs here; give its jobTemplate as a Job to schedule one run",
+}
+
 
 @dataclass(slots=True)
 class Manifest:
@@ -73,6 +79,7 @@ def read_manifests(paths: Iterable[str], namespace: str | None = None) -> Conten
                     contents.warnings.append(f"{twice}; the later one, at {place}, counts")
                 found[key] = manifest
     contents.manifests = list(found.values())
+    contents.warnings += [note for kind, note in _NOT_MODELLED.items() if kind in contents.skipped]
     return contents
 
 
