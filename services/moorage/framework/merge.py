@@ -162,6 +162,7 @@ class _Merger:
             placement.undo(cluster)
             raise stage.failed(error) from error
         finally:
+            self._listing.refresh(node)
             if placement.objects:
                 self._judges.clear()
         return placement

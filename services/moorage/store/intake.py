@@ -157,7 +157,7 @@ class _Intake:
 
     def _put_pod(self, pod: Pod, sequence: int, order: str) -> Applied:
         transaction, now, key = self.transaction, self._reading.now, pod.key
-        old = self._reading.pods.get(key)
+        old, pod = self._reading.pods.get(key), _without_derived_status(pod)
         if old is None or pod.metadata.uid not in ("", old.record.uid):
             if old is None:
                 transaction.expect(keys.MANIFESTS, key, None)
@@ -187,6 +187,18 @@ class _Intake:
         if first is None and not pod.spec.volumes:
             self._firsts[id(given.spec)] = given, pod.spec, change.record
         return change
+
+
+def _without_derived_status(pod: Pod) -> Pod:
+    """Reads fill these in, so storing them would make a pod that is read and applied a change."""
+    status = pod.status
+    if not (status.phase or status.conditions):
+        return pod
+    conditions = tuple(c for c in status.conditions if c.type != "PodScheduled")
+    return replace(
+        pod,
+        status=replace(status, phase=status.phase if pod.finished else "", conditions=conditions),
+    )
 
 
 def _differ_only_in_name(pod: Pod, other: Pod) -> bool:
