@@ -27,7 +27,7 @@ def workload_of(obj: kueue.Workload, order: int) -> Workload:
             pod_set_of(each.name, max(0, each.count - done.get(each.name, 0)), each.template.spec)
             for each in spec.pod_sets
         )
-        held_back = _unsupported(spec)
+        held_back = _unsupported(spec) or _too_large(pod_sets)
     except InvalidObject as error:
         pod_sets, held_back = (), error.problem
     is_kueues = given_class is not None and given_class.kind == "WorkloadPriorityClass"
@@ -96,6 +96,15 @@ def _unsupported(spec: kueue.WorkloadSpec) -> str:
     }
     names = [name for name, is_asked in asked.items() if is_asked]
     return f"Moorage does not support {' or '.join(names)}" if names else ""
+
+
+def _too_large(pod_sets: tuple[PodSet, ...]) -> str:
+    """Such a total could be granted, but not written as a quantity."""
+    for pod_set in pod_sets:
+        for resource, each in pod_set.requests.items():
+            if each * pod_set.count >= 2**63:
+                return f"pod set {pod_set.name} asks for more {resource} than 64 bits hold"
+    return ""
 
 
 def _admission_of(obj: kueue.Workload, pod_sets: tuple[PodSet, ...]) -> Admission | None:

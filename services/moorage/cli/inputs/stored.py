@@ -11,6 +11,7 @@ from moorage.objects.admission import admit, update_pod
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput, InvalidObject
 from moorage.objects.kinds import KINDS
+from moorage.objects.kueue import Workload, keep_admission
 from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 from moorage.objects.policy import PriorityClass, RuntimeClass
@@ -27,11 +28,16 @@ def check_admission(client: Client, objects: list[Checked]) -> None:
     pods = (
         _stored(client, Pod, min(namespaces) if len(namespaces) == 1 else "") if namespaces else {}
     )
+    workloads = _stored(client, Workload) if _given(objects, Workload) else {}
     for each in objects:
         new = each.decoded
         try:
             if isinstance(new, Controller):
                 admit(template_pod(new), priorities, runtimes)
+            elif isinstance(new, Workload):
+                held = workloads.get(new.key)
+                if held and new.metadata.uid in ("", held.metadata.uid):
+                    keep_admission(held, new)
             elif isinstance(new, Pod):
                 old = pods.get(new.key)
                 if old and new.metadata.uid in ("", old.metadata.uid):
