@@ -1,6 +1,6 @@
 """Admission and preemption that even out what the nodes of a tree borrow."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.quota.amounts import Amounts
@@ -8,6 +8,7 @@ from moorage.quota.preemption import Candidate, Search, candidate_order
 from moorage.quota.tree import Node, Queue, Share
 from moorage.quota.workload import Workload
 
+_Order = tuple[bool, float, int, object]
 _Standing = tuple[bool, Share, tuple[int, tuple[str, int], str], Queue]
 
 
@@ -116,31 +117,34 @@ class _Targets:
             self.candidates.setdefault(candidate.queue, deque()).append(candidate)
         self._own = own
         self._own_path = set(own.path())
-        self._branches: dict[Node | None, dict[Node, None]] = {None: {}}
-        """For each cohort, the children that may still lead to a candidate."""
-        for queue in self.candidates:
-            for node in queue.path():
-                self._branches.setdefault(node.parent, {})[node] = None
+        self._branches: defaultdict[Node | None, dict[Node, _Order]] = defaultdict(dict)
+        """For each cohort, the children that still lead to a candidate."""
+        self._last: Queue | None = None
+        nodes = dict.fromkeys(node for queue in self.candidates for node in queue.path())
+        for node in sorted(nodes, key=lambda node: node.height):
+            self._rate(node)
 
     def next(self) -> Queue | None:
+        """Between calls, only the queue that was returned last may lose candidates or usage."""
+        for changed in self._last.path() if self._last else ():
+            self._rate(changed)
         node: Node | None = None
         while not isinstance(node, Queue):
-            branches = self._branches[node] = dict.fromkeys(
-                filter(self._is_open, self._branches[node])
-            )
-            if branches:
-                node = min(branches, key=self._order)
-            elif node is None:
+            if not (branches := self._branches[node]):
                 return None
-            else:
-                node = node.parent
+            node = min(branches, key=branches.__getitem__)
+        self._last = node
         return node
 
-    def _is_open(self, node: Node) -> bool:
+    def _rate(self, node: Node) -> None:
         left = self.candidates[node] if isinstance(node, Queue) else self._branches[node]
-        return bool(left) and (node in self._own_path or node.borrows(node.used))
+        siblings = self._branches[node.parent]
+        if left and (node in self._own_path or node.borrows(node.used)):
+            siblings[node] = self._order(node)
+        else:
+            siblings.pop(node, None)
 
-    def _order(self, node: Node) -> tuple[object, ...]:
+    def _order(self, node: Node) -> _Order:
         is_unweighted, ratio = node.share()
         if not isinstance(node, Queue):
             return not is_unweighted, -ratio, 0, node.name

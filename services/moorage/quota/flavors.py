@@ -1,6 +1,6 @@
 """Picks a flavor for each resource that a workload asks for, and the victims that it needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from moorage.objects import kueue
 from moorage.quota.amounts import Amounts, Slot
 from moorage.quota.eligibility import why_not
-from moorage.quota.preemption import Candidate, Search
+from moorage.quota.preemption import Candidate, Search, Strategy
 from moorage.quota.tree import Queue
 from moorage.quota.workload import Flavors, PodSet, Room, Workload
 
@@ -70,7 +70,7 @@ class Assigner:
         workload: Workload,
         queue: Queue,
         room: Room,
-        strategy: Callable[[Search], list[Candidate]] | None,
+        strategy: Strategy | None,
         fair_sharing: bool,
     ) -> None:
         """Without a strategy it finds no victims."""

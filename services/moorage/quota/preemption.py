@@ -30,9 +30,11 @@ class Search:
         self.queue = queue
         self.request = request
         self.short = short
+        self.examined = 0
+        """How many admitted workloads it has looked at, as a measure of its cost."""
         self._has_room = has_room
 
-    def victims(self, strategy: Callable[["Search"], list[Candidate]]) -> list[Candidate]:
+    def victims(self, strategy: "Strategy") -> list[Candidate]:
         """Empty if it would not fit anyway."""
         policy = self.queue.spec.preemption
         if not (policy.preempts_own or policy.reclaims):
@@ -48,6 +50,7 @@ class Search:
         is_own = queue is self.queue
         policy = preemption.within_cluster_queue if is_own else preemption.reclaim_within_cohort
         allowed: Iterable[Workload] = ()
+        self.examined += len(queue.admitted)
         if policy == "Any":
             allowed = queue.admitted
         elif policy == "LowerPriority":
@@ -96,6 +99,30 @@ class Search:
             and all(self.queue.free(slot) >= 0 for slot in self.request)
             and self.could_have_room(taken)
         )
+
+
+Strategy = Callable[[Search], list[Candidate]]
+
+
+class RoundFull(Exception):
+    """A head needs victims, and must wait for the next round to look for them."""
+
+
+class Allowance:
+    """Bounds the searches of one round, since each may look at every workload in the tree."""
+
+    def __init__(self, strategy: Strategy, workloads: int) -> None:
+        self._strategy = strategy
+        self._left = workloads
+        self._last: Workload | None = None
+
+    def __call__(self, search: Search) -> list[Candidate]:
+        if self._left <= 0 and search.workload is not self._last:
+            raise RoundFull
+        self._last = search.workload
+        victims = self._strategy(search)
+        self._left -= search.examined
+        return victims
 
 
 def candidate_order(candidate: Candidate) -> tuple[int, int, str]:

@@ -10,7 +10,7 @@ from moorage.objects.policy import NAMESPACE_NAME_LABEL
 from moorage.quota.amounts import Amounts
 from moorage.quota.fair_sharing import Tournament, by_share
 from moorage.quota.flavors import Assigner, Assignment, Mode
-from moorage.quota.preemption import by_class
+from moorage.quota.preemption import Allowance, RoundFull, Strategy, by_class
 from moorage.quota.tree import Node, Queue, Tree, is_stopped
 from moorage.quota.workload import Admission, Admit, Boundless, Decision, Evict, Room, Workload
 
@@ -18,6 +18,9 @@ FOLLOWED_KINDS = frozenset(
     {"ResourceFlavor", "Cohort", "ClusterQueue", "LocalQueue", "WorkloadPriorityClass", "Namespace"}
 )
 """The kinds of object that `Quota` follows."""
+
+_EXAMINED_A_ROUND = 20_000
+"""Of admitted workloads, in the search for victims."""
 
 
 class Quota:
@@ -44,6 +47,7 @@ class Quota:
             dict
         )
         """Each queue's latest refusal, for as long as nothing in its tree has changed."""
+        self._allowance = _EXAMINED_A_ROUND
         self._time = 0
 
     @property
@@ -170,9 +174,15 @@ class Quota:
 
     def assign(self, workload: Workload, queue: Queue) -> Assignment:
         """What a waiting workload would get if it were its turn. Changes nothing."""
-        may_preempt = workload.key not in self._preemptors[queue.root]
-        strategy = (by_share if self._fair_sharing else by_class) if may_preempt else None
-        return Assigner(workload, queue, self.room, strategy, self._fair_sharing).assign()
+        return self._assign(workload, queue, self._strategy)
+
+    @property
+    def _strategy(self) -> Strategy:
+        return by_share if self._fair_sharing else by_class
+
+    def _assign(self, workload: Workload, queue: Queue, strategy: Strategy) -> Assignment:
+        allowed = None if workload.key in self._preemptors[queue.root] else strategy
+        return Assigner(workload, queue, self.room, allowed, self._fair_sharing).assign()
 
     def _build(self) -> Tree:
         objects = self._objects
@@ -263,15 +273,8 @@ class Quota:
         return eviction
 
     def _round(self, root: Node, queues: Iterable[Queue]) -> list[Decision]:
-        heads: dict[Queue, tuple[Workload, Assignment]] = {}
+        heads, is_full = self._heads(queues)
         has_set_aside = False
-        for queue in queues:
-            if workload := queue.line.head:
-                if assignment := self._nominate(workload, queue):
-                    heads[queue] = workload, assignment
-                else:
-                    self._stir(queue)
-
         tournament = None
         if self._fair_sharing and len(heads) > 1:
             tournament = Tournament(root, {q: (w, a.usage) for q, (w, a) in heads.items()})
@@ -301,9 +304,29 @@ class Quota:
             queue.use(amounts, -1)
         if (decisions or has_set_aside) and self._withholding.get(root):
             self._awake.setdefault(root, {})
+        # Otherwise the same heads could use up the allowance in every round.
+        is_stuck = is_full and not (decisions or has_set_aside)
+        self._allowance = 2 * self._allowance if is_stuck else _EXAMINED_A_ROUND
         return decisions
 
-    def _nominate(self, workload: Workload, queue: Queue) -> Assignment | None:
+    def _heads(
+        self, queues: Iterable[Queue]
+    ) -> tuple[dict[Queue, tuple[Workload, Assignment]], bool]:
+        """Those that take part in the round, and whether others had to be left for the next."""
+        heads, is_full = {}, False
+        strategy = Allowance(self._strategy, self._allowance)
+        waiting = [(head, queue) for queue in queues if (head := queue.line.head)]
+        for workload, queue in sorted(waiting, key=lambda entry: entry[0].rank):
+            try:
+                if assignment := self._nominate(workload, queue, strategy):
+                    heads[queue] = workload, assignment
+                    continue
+            except RoundFull:
+                is_full = True
+            self._stir(queue)
+        return heads, is_full
+
+    def _nominate(self, workload: Workload, queue: Queue, strategy: Strategy) -> Assignment | None:
         """None if the head has been dealt with, and has no part in the rest of the round."""
         if self.why_held(workload, queue):
             queue.line.set_aside(workload, lacks_room=False)
@@ -312,7 +335,7 @@ class Quota:
         if refused and self._is_alike(refused[0], workload, queue):
             assignment = refused[1]
         else:
-            assignment = self.assign(workload, queue)
+            assignment = self._assign(workload, queue, strategy)
             if assignment.mode in (Mode.NO_VICTIMS, Mode.NO_FIT):
                 self._refusals[queue.root][queue] = workload, assignment
         if assignment.mode <= Mode.NO_VICTIMS:
