@@ -1,7 +1,7 @@
 """A cluster as plugins see it: all of it in the coordinator, and one shard in a worker."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 
 from moorage.cluster.census import Census
@@ -38,6 +38,8 @@ class Cluster:
         self.pods: dict[str, Resident] = {}
         self.changes: list[Change] | None = None
         """Set it to a list to have every change appended."""
+        self.fellows: Callable[[str], Iterable[str]] = lambda _: ()
+        """The keys of the pods in a pod's gang, on nodes or not. Only the coordinator knows any."""
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._object_changes = 0

@@ -9,6 +9,7 @@ from moorage.controllers.replicas import free_ordinals, surplus
 from moorage.controllers.state import Group, State
 from moorage.controllers.templates import job_pod
 from moorage.objects.controllers import Job
+from moorage.objects.gangs import QUEUE_LABEL
 
 _DEFAULT_BACKOFF_LIMIT = 6
 
@@ -20,7 +21,7 @@ def plan_job(job: Job, ref: Ref, state: State) -> Iterator[Action]:
     if group.outdated:
         yield from [Delete("Pod", key) for key in sorted(group.outdated)]
         return
-    missing = _wanted(job, group, prefix) - len(group.active)
+    missing = pods_wanted(job, group) - len(group.active)
     if missing < 0:
         yield from surplus(group.active, -missing, prefix)
     elif missing:
@@ -31,11 +32,13 @@ def plan_job(job: Job, ref: Ref, state: State) -> Iterator[Action]:
             yield create(job_pod(job, name, ordinal), job, ordinal)
 
 
-def _wanted(job: Job, group: Group, prefix: str) -> int:
-    spec = job.spec
+def pods_wanted(job: Job, group: Group) -> int:
+    spec, prefix = job.spec, numbered_prefix(job)
     failures = sum(member.phase == "Failed" for member in group.members.values())
     allowed = _DEFAULT_BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit
-    if spec.suspend or failures > allowed:
+    # In a queue, it is suspended for Kueue to resume; here its pods wait for admission instead.
+    is_suspended = spec.suspend and not job.metadata.labels.get(QUEUE_LABEL)
+    if is_suspended or failures > allowed:
         return 0
     done = [key for key, member in group.members.items() if member.phase == "Succeeded"]
     made_here = sum(key.startswith(prefix) for key in done)

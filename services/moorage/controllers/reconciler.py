@@ -7,13 +7,13 @@ from typing import Any
 
 from moorage.controllers.actions import Action, Create, Delete, Ref
 from moorage.controllers.daemons import plan_daemon_set, slot_of_pod
-from moorage.controllers.jobs import plan_job
+from moorage.controllers.jobs import plan_job, pods_wanted
 from moorage.controllers.names import name_in, slot_of
 from moorage.controllers.replicas import plan_deployment, plan_replicas
 from moorage.controllers.state import Group, Member, State
 from moorage.controllers.stateful import plan_stateful_set
 from moorage.controllers.templates import REVISION_LABEL, REVISION_PREFIX, pinned_node, revision_of
-from moorage.objects.controllers import Controller
+from moorage.objects.controllers import Controller, Job
 from moorage.objects.meta import Object
 from moorage.objects.node import Node
 from moorage.objects.pod import FINISHED_PHASES, Pod
@@ -149,6 +149,10 @@ class Controllers:
         ref = (kind, f"{namespace}/{name}")
         controllers = self._state.controllers
         return ref in controllers or self._find_deployment(ref) in controllers
+
+    def pods_wanted(self, job: Job) -> int:
+        """How many of its pods should be at work now."""
+        return 0 if job.finished else pods_wanted(job, self._state.group((job.kind, job.key)))
 
     def set_aside(self, controller: Ref) -> None:
         """Stops asking for a controller's pods, after one was refused, until something changes.

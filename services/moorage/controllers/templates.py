@@ -17,6 +17,7 @@ from moorage.objects.controllers import (
     ReplicaSetSpec,
     StatefulSet,
 )
+from moorage.objects.gangs import queue_labels
 from moorage.objects.kinds import KINDS
 from moorage.objects.meta import LabelSelector, Object, ObjectMeta, OwnerReference
 from moorage.objects.pod import (
@@ -94,7 +95,7 @@ def remake(pod: Pod) -> dict[str, Any] | None:
 def revision_of(controller: Controller) -> str:
     """Equal for templates that mean the same, and for a Deployment and its current ReplicaSet."""
     template = controller.spec.template
-    labels = {key: value for key, value in template.metadata.labels.items() if key != _HASH_LABEL}
+    labels = {key: value for key, value in _pod_labels(controller).items() if key != _HASH_LABEL}
     spec = replace(
         template.spec,
         containers=tuple(map(_respelt, template.spec.containers)),
@@ -110,7 +111,7 @@ def replica_set_of(deployment: Deployment) -> ReplicaSet:
     template_hash = revision_of(deployment).removeprefix(REVISION_PREFIX)
     mark = {_HASH_LABEL: template_hash}
     selector = spec.selector or LabelSelector()
-    marked = replace(spec.template.metadata, labels=spec.template.metadata.labels | mark)
+    marked = replace(spec.template.metadata, labels=_pod_labels(deployment) | mark)
     return ReplicaSet(
         metadata=ObjectMeta(
             name=stem(meta.name) + template_hash,
@@ -131,7 +132,7 @@ def plain_pod(owner: Controller, name: str, labels: dict[str, str] | None = None
     metadata = ObjectMeta(
         name=name,
         namespace=owner.metadata.namespace,
-        labels=template.metadata.labels | (labels or {}),
+        labels=_pod_labels(owner) | (labels or {}),
         annotations=template.metadata.annotations,
         owner_references=(_reference_to(owner),),
     )
@@ -219,6 +220,10 @@ def pinned_node(spec: PodSpec) -> str:
             if requirement.operator == "In":
                 return requirement.values[0]
     return ""
+
+
+def _pod_labels(controller: Controller) -> dict[str, str]:
+    return controller.spec.template.metadata.labels | queue_labels(controller.metadata.labels)
 
 
 def _reference_to(owner: Object) -> OwnerReference:

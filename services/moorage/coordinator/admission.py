@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
+from moorage.coordinator.gangs.commit import MoveWriter, victims_of
+from moorage.coordinator.gangs.stage import Gangs
 from moorage.coordinator.view import View
 from moorage.framework.stopwatch import clock
 from moorage.objects import kueue
@@ -26,8 +29,9 @@ _NANOSECONDS_A_TURN = 25_000_000
 class Admissions:
     """All that it holds follows from the stored objects, so a new leader just makes a new one."""
 
-    def __init__(self, view: View, lease: str) -> None:
-        self.quota = Quota()
+    def __init__(self, view: View, lease: str, gangs: Gangs) -> None:
+        self.quota = Quota(gangs.room)
+        self.gangs = gangs
         self._view = view
         self._lease = lease
         self._changed = {
@@ -36,21 +40,24 @@ class Admissions:
             for key in view.cluster.objects(KINDS[kind].type)
         }
         view.on_object = self._note_object
+        gangs.on_workload = partial(self._note_object, "Workload")
 
-    async def step(self) -> bool:
+    async def step(self, pods_are_ready: bool = False) -> bool:
         """Does a bounded amount of work, and says whether there was any."""
-        if self.follow(_CHANGES_A_TURN):
+        gangs = self.gangs
+        if gangs.wake(pods_are_ready):
+            self.quota.room_changed()
+        is_behind, worked = gangs.is_behind, await gangs.follow()
+        worked |= not is_behind and await gangs.place()
+        if self.follow(_CHANGES_A_TURN) or is_behind:
             return True
         if not self.quota.has_work:
-            return False
+            return worked or await gangs.tell()
+        await gangs.prepare()
         if decisions := self._decide():
             await self._commit(decisions)
             await self._view.catch_up()
         return True
-
-    async def settle(self) -> None:
-        while await self.step():
-            pass
 
     def follow(self, limit: int | None = None) -> bool:
         """Tells the quota of what has changed in the view. Says whether more is left."""
@@ -60,7 +67,7 @@ class Admissions:
             del self._changed[kind, key]
             obj = view.cluster.find(kind, key)
             if isinstance(obj, kueue.Workload) and not obj.finished:
-                quota.put(manifests.workload_of(obj, view.orders[kind, key]))
+                quota.put(self.gangs.with_pods(manifests.workload_of(obj, view.orders[kind, key])))
             elif kind == "Workload":
                 quota.remove(key)
             elif obj:
@@ -84,27 +91,34 @@ class Admissions:
         """Writes them in order, up to the first that the store has overtaken. Undoes the rest."""
         view = self._view
         involved = {part.workload.key for decision in decisions for part in _parts(decision)}
-        reading = await read(view.store, [("Workload", k) for k in involved if self._object(k)])
+        references = [("Workload", key) for key in involved if self._object(key)]
+        reading = await read(view.store, references + victims_of(self.gangs.room.moves))
         while decisions:
-            transaction, updated, conflicts = self._build(decisions, reading)
+            transaction = Transaction(self._lease, since=view.position.revision)
+            pods = self.gangs.writer(transaction, reading)
+            updated, conflicts = self._build(transaction, pods, decisions, reading)
             if not conflicts:
                 revision, conflicts = await transaction.write(view.store)
                 if not conflicts:
                     for obj in updated:
                         view.cluster.put_object(obj)
                     view.note_commit(transaction, revision)
+                    self.gangs.note_commit(transaction, pods, reading.now)
                     return
             self.quota.undo(decisions[conflicts[0] :])
             del decisions[conflicts[0] :]
 
     def _build(
-        self, decisions: Sequence[Decision], reading: Reading
-    ) -> tuple[Transaction, list[kueue.Workload], list[int]]:
+        self,
+        transaction: Transaction,
+        pods: MoveWriter,
+        decisions: Sequence[Decision],
+        reading: Reading,
+    ) -> tuple[list[kueue.Workload], list[int]]:
         """The one place where decisions become writes.
 
         Returns the Workloads as they will be, or the first decision that is known to be overtaken.
         """
-        transaction = Transaction(self._lease, since=self._view.position.revision)
         updated: dict[str, kueue.Workload] = {}
         guarded_queues: set[str] = set()
         for turn, decision in enumerate(decisions):
@@ -115,11 +129,14 @@ class Admissions:
                     transaction.expect_untouched(node.kind, node.name)
             for part in _parts(decision):
                 if not self._update_object(transaction, part, reading, updated):
-                    return transaction, [], [turn]
+                    return [], [turn]
+            if (move := self.gangs.room.move_for(decision)) and not pods.add(move):
+                return [], [turn]
+        pods.finish()
         for key, obj in updated.items():
             order = self._view.orders["Workload", key]
             writing.put_object(transaction, "Workload", key, encode(obj), order)
-        return transaction, list(updated.values()), []
+        return list(updated.values()), []
 
     def _update_object(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from moorage.cluster.residents import Resident
 from moorage.coordinator.parking import Parked, Parking
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
@@ -56,12 +57,7 @@ class Committer:
         found = (await read_pods(self._view.store, [v.pod.key for _, v in wanted])).pods
         for turn, victim in wanted:
             stored = found.get(victim.pod.key)
-            if not (
-                stored
-                and stored.record.uid == victim.pod.uid
-                and stored.binding
-                and stored.binding.node == victim.node
-            ):
+            if not (stored and is_still_there(stored, victim)):
                 plan.cut(turn, self._view.cluster)
         return found
 
@@ -81,7 +77,7 @@ class Committer:
             else:
                 for victim in outcome.victims:
                     self._preempt(transaction, victims[victim.pod.key], record.key, batch.now)
-                _place(transaction, record, outcome, batch)
+                write_placement(transaction, record, outcome, batch)
         return transaction, failed
 
     def _preempt(self, transaction: Transaction, victim: StoredPod, by: str, now: float) -> None:
@@ -92,7 +88,14 @@ class Committer:
             writing.release(transaction, victim, now)
 
 
-def _place(transaction: Transaction, record: PodRecord, placement: Placement, batch: Batch) -> None:
+def is_still_there(stored: StoredPod, victim: Resident) -> bool:
+    node = stored.binding.node if stored.binding else None
+    return (stored.record.uid, node) == (victim.pod.uid, victim.node)
+
+
+def write_placement(
+    transaction: Transaction, record: PodRecord, placement: Placement, batch: Batch
+) -> None:
     transaction.expect_untouched("Node", placement.node)
     for _, obj in placement.objects:
         transaction.expect_untouched(obj.kind, obj.key)

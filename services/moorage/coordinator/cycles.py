@@ -69,6 +69,8 @@ class Cycles:
         if response is None:
             self._metrics.count_failed_dispatch()
             self.has_ready_pods = True
+            # A take forgets what was touched before it, and this one may have been made.
+            await view.catch_up()
             return None
         laps.finish("dispatch")
         batch = await self._catch_up(response)

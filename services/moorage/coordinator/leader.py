@@ -13,6 +13,7 @@ from moorage.coordinator.admission import Admissions
 from moorage.coordinator.commit import Committer
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.cycles import Cycles
+from moorage.coordinator.gangs.stage import Gangs
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
 from moorage.coordinator.quota_gauges import quota_gauges
@@ -60,8 +61,9 @@ class Leader:
 
         self.parking = Parking(view, lease, metrics)
         self._upkeep = Upkeep(view, lease)
-        self.admissions = Admissions(view, lease)
         self._reservations = Reservations(view, lease, self.parking, metrics, self._doorbell.set)
+        gangs = Gangs(view, lease, self.parking, self._upkeep, self._reservations, metrics)
+        self.admissions = Admissions(view, lease, gangs)
         committer = Committer(view, lease, self.parking, self._upkeep)
         self._cycles = Cycles(
             view, lease, crew, committer, metrics, tracer, host.settings.max_batch
@@ -117,13 +119,13 @@ class Leader:
         """Pods that a placement wakes are tried once the active queue is empty, so runs repeat."""
         await self.sync()
         self.admissions.quota.begin_step()
-        await self.admissions.settle()
+        await self._admit_all()
         await self._traced(self.parking.wake_all())
         await self._drain(flush_backoff=True)
         while True:
             placed = self._placed
             await self.sync()
-            await self.admissions.settle()
+            await self._admit_all()
             await self._traced(self.parking.wake_all())
             if not self._has_ready_pods:
                 break
@@ -142,7 +144,7 @@ class Leader:
         config, now = self.view.profiles.config, time.monotonic()
         await self._reservations.step()
         is_busy = await self._keep_up()
-        is_busy |= await self.admissions.step()
+        is_busy |= await self.admissions.step(self._has_ready_pods)
         if now - self._last_parked_flush >= config.unschedulable_flush:
             self._last_parked_flush = now
             self.parking.flush()
@@ -173,6 +175,11 @@ class Leader:
             return False
         await self._cycle()
         return True
+
+    async def _admit_all(self) -> None:
+        while await self.admissions.step():
+            # Evicted pods are made again before anything more is decided.
+            await self.sync()
 
     async def _wake(self) -> None:
         allowance = self._waking_allowance if self._has_ready_pods else _IDLE_WAKING_NANOSECONDS

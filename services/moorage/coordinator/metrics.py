@@ -2,7 +2,7 @@
 
 import asyncio
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -93,6 +93,20 @@ class Metrics:
         self._count_shape(cycle)
         self._count_outcomes(cycle)
         self._count_times(cycle)
+
+    def count_gangs(
+        self, bound: Sequence[tuple[PodRecord, Placement]], seconds: float, now: float
+    ) -> None:
+        for profile, pods in collections.Counter(p.pod.shape.profile for _, p in bound).items():
+            self._attempts.observe_attempts("scheduled", profile, pods, seconds)
+        for _, placement in bound:
+            if placement.victims:
+                self._attempts.victims.observe(len(placement.victims))
+        if bound:
+            self._attempts.observe_bound(1, [record.created for record, _ in bound], now)
+
+    def count_over_all_nodes(self, pods: int) -> None:
+        self._cycles.over_all_nodes.inc(pods)
 
     def count_waking(self, parked: ParkedPods) -> None:
         self._framework.observe_waking(*parked.take_times())

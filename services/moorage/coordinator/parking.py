@@ -142,6 +142,10 @@ class Parking:
         awaited = (RECONFIGURED, *parked.history.wakes_on)
         return next((cause for cause in awaited if self._last_seen.get(cause, 0) > mark), None)
 
+    def shown_since(self, mark: int) -> list[str]:
+        """The kinds of change."""
+        return [cause for cause, seen in self._last_seen.items() if seen > mark]
+
     def wake_soon(self, key: str, cause: str) -> None:
         if key in self._parked:
             self._due[key] = cause

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from moorage.controllers import Controllers
+from moorage.coordinator.gangs.roster import Roster
 from moorage.framework.profiles import Profiles
 from moorage.objects.controllers import Controller
 from moorage.objects.kueue import Workload
@@ -22,6 +23,8 @@ class View(Replica):
     def __init__(self, store: Connection, seed: int) -> None:
         super().__init__(store, seed)
         self.controllers = Controllers()
+        self.roster = Roster()
+        self.cluster.fellows = self.roster.fellows
         self.orders: dict[tuple[str, str], int] = {}
         """Where each Workload, and each controller's pods, stand in line."""
         self.trace_requests: dict[tuple[str, str], str] = {}
@@ -92,6 +95,7 @@ class View(Replica):
     def put_object(self, obj: Object, stored: StoredObject) -> None:
         super().put_object(obj, stored)
         self.controllers.put_object(obj)
+        self.roster.put_object(obj)
         if isinstance(obj, Controller | Workload):
             self.orders[obj.kind, obj.key] = stored.order
             self.trace_requests[obj.kind, obj.key] = stored.trace
@@ -100,6 +104,7 @@ class View(Replica):
     def delete_object(self, kind: str, key: str) -> None:
         super().delete_object(kind, key)
         self.controllers.delete_object(kind, key)
+        self.roster.delete_object(kind, key)
         self.orders.pop((kind, key), None)
         self.trace_requests.pop((kind, key), None)
         self.on_object(kind, key)
@@ -108,6 +113,7 @@ class View(Replica):
 
     def _note_pod(self, change: PodChange) -> None:
         record, owned = change.record, change.record.ownership
+        self.roster.note_pod(change)
         if change.is_gone:
             self.pod_keys.discard(record.key)
             self.controllers.delete_pod(record.key)

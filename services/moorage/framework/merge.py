@@ -97,9 +97,7 @@ class _Merger:
             feasible = judge.filter(nodes, times)
             times[EXAMINED], times[FEASIBLE] = nodes.size, int(np.count_nonzero(feasible))
             if times[FEASIBLE]:
-                return self._place(
-                    pod, judge, self._pick(judge, nodes, feasible, times), order, times
-                )
+                return self._place(pod, judge, pick(judge, nodes, feasible, times), order, times)
 
         nodes = NodeSet(self._cluster)
         diagnosis = judge.diagnose(nodes, times)
@@ -110,7 +108,7 @@ class _Merger:
         self._plan.over_all_nodes += 1
         if fits:
             self._lists_are_exact = False
-            node = self._pick(judge, nodes, diagnosis.feasible, times)
+            node = pick(judge, nodes, diagnosis.feasible, times)
             return self._place(pod, judge, node, order, times)
         failure, preemption = post_filter(pod, judge, diagnosis, times)
         self._plan.preemption_attempts += bool(judge.pipeline.post_filters)
@@ -123,10 +121,6 @@ class _Merger:
             self._highest_victim = highest
         return self._place(pod, judge, preemption.node, order, times, preemption)
 
-    def _pick(self, judge: Judge, nodes: NodeSet, feasible: Mask, times: Times) -> str:
-        position = best_position(nodes, feasible, judge.totals(nodes, feasible, times))
-        return self._cluster.nodes.names[nodes.row(position)]
-
     def _place(
         self,
         pod: PodInfo,
@@ -136,33 +130,55 @@ class _Merger:
         times: Times,
         preemption: Preemption | None = None,
     ) -> Placement | Failure:
-        cluster, pipeline = self._cluster, judge.pipeline
-        placement = Placement(pod, node, order, pipeline)
-        if preemption:
-            placement.victims = preemption.victims
-            for victim in preemption.victims:
-                cluster.remove_pod(victim.pod.key)
-            placement.store(cluster, preemption.objects)
-        cluster.put_pod(pod, node, order)
         if self._failures:
             self._failures.clear()
+        outcome = None
         try:
-            for stage in pipeline.reservers:
-                started = clock()
-                if changed := stage.call(pod, node):
-                    placement.store(cluster, changed)
-                times[stage.slot] += clock() - started
-            for stage in pipeline.waiters:
-                if stage.plugin.waits(pod):
-                    placement.waits_for = [*placement.waits_for, stage]
-        except Unschedulable as refusal:
-            placement.undo(cluster)
-            return Failure.by(stage, str(refusal))
-        except Exception as error:
-            placement.undo(cluster)
-            raise stage.failed(error) from error
+            return (outcome := place(pod, judge, node, order, times, preemption))
         finally:
             self._listing.refresh(node)
-            if placement.objects:
+            for victim in preemption.victims if preemption else ():
+                if victim.node != node and victim.node in self._cluster.nodes.rows:
+                    self._listing.refresh(victim.node)
+            if not isinstance(outcome, Placement) or outcome.objects:
                 self._judges.clear()
-        return placement
+
+
+def pick(judge: Judge, nodes: NodeSet, feasible: Mask, times: Times) -> str:
+    position = best_position(nodes, feasible, judge.totals(nodes, feasible, times))
+    return judge.cluster.nodes.names[nodes.row(position)]
+
+
+def place(
+    pod: PodInfo,
+    judge: Judge,
+    node: str,
+    order: int,
+    times: Times,
+    preemption: Preemption | None = None,
+) -> Placement | Failure:
+    """Puts the pod on the node and runs Reserve. Judges lapse if it changes any object."""
+    cluster, pipeline = judge.cluster, judge.pipeline
+    placement = Placement(pod, node, order, pipeline)
+    if preemption:
+        placement.victims = preemption.victims
+        for victim in preemption.victims:
+            cluster.remove_pod(victim.pod.key)
+        placement.store(cluster, preemption.objects)
+    cluster.put_pod(pod, node, order)
+    try:
+        for stage in pipeline.reservers:
+            started = clock()
+            if changed := stage.call(pod, node):
+                placement.store(cluster, changed)
+            times[stage.slot] += clock() - started
+        for stage in pipeline.waiters:
+            if stage.plugin.waits(pod):
+                placement.waits_for = [*placement.waits_for, stage]
+    except Unschedulable as refusal:
+        placement.undo(cluster)
+        return Failure.by(stage, str(refusal))
+    except Exception as error:
+        placement.undo(cluster)
+        raise stage.failed(error) from error
+    return placement

@@ -7,6 +7,7 @@ from moorage.framework.profiles import Profiles
 from moorage.framework.stopwatch import Times, clock
 from moorage.objects.shape import PodInfo, PodShape
 
+_OUTRANKED = "preemption: a victim's gang has a pod whose priority is not lower."
 NO_NODES = Failure("no nodes available to schedule pods")
 
 
@@ -35,8 +36,19 @@ def post_filter(
         if remedy is not None:
             clauses += [remedy.message] if remedy.message else []
             rejected_by |= remedy.rejected_by
-            preemption = remedy.preemption
+            preemption = remedy.preemption and _with_whole_gangs(remedy.preemption, pod, judge)
+            if remedy.preemption and not preemption:
+                clauses.append(_OUTRANKED)
             if preemption or remedy.final:
                 break
     message = f"{diagnosis.message(len(judge.cluster.nodes))} {', '.join(clauses)}".rstrip()
     return Failure(message, frozenset(rejected_by), veto), preemption
+
+
+def _with_whole_gangs(preemption: Preemption, pod: PodInfo, judge: Judge) -> Preemption | None:
+    cluster, chosen = judge.cluster, {victim.pod.key for victim in preemption.victims}
+    others = {key for victim in chosen for key in cluster.fellows(victim)} - chosen
+    fellows = [cluster.pods[key] for key in sorted(others) if key in cluster.pods]
+    if any(fellow.pod.shape.priority >= pod.shape.priority for fellow in fellows):
+        return None
+    return preemption._replace(victims=[*preemption.victims, *fellows])

@@ -1,6 +1,17 @@
 """The fields of the Kubernetes API that have no bearing on placement, and are dropped."""
 
-from moorage.objects import controllers, disks, kueue, meta, node, pod, policy, rules, storage
+from moorage.objects import (
+    controllers,
+    disks,
+    gangs,
+    kueue,
+    meta,
+    node,
+    pod,
+    policy,
+    rules,
+    storage,
+)
 
 # In these, no misspelt field could change a placement unnoticed, so any other field is dropped.
 OPEN_TYPES: frozenset[type[meta.Model]] = frozenset(
@@ -52,6 +63,7 @@ _IGNORED: dict[type[meta.Model], str] = {
     pod.ImageVolumeSource: "pullPolicy",
     pod.PodStatus: """ephemeralContainerStatuses extendedResourceClaimStatus hostIP hostIPs message
         observedGeneration podIP podIPs qosClass reason resize resourceClaimStatuses""",
+    gangs.PodGroupSpec: "scheduleTimeoutSeconds",
     kueue.LocalQueueSpec: "fairSharing",
     kueue.WorkloadPriorityClass: "description",
     kueue.TopologyRequest: """podIndexLabel podSetGroupName podSetSliceSize subGroupCount

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.objects import controllers, kueue, kueue_v1beta1, policy, storage
+from moorage.objects import controllers, gangs, kueue, kueue_v1beta1, policy, storage
 from moorage.objects.errors import InvalidInput, InvalidObject, nearest, quoted
 from moorage.objects.meta import Object
 from moorage.objects.node import Node
@@ -64,6 +64,7 @@ _TABLE: tuple[tuple[type[Object], str, str, tuple[str, ...], bool, int], ...] = 
     (kueue.Cohort, kueue.API_VERSION, "cohorts", (), False, _STORAGE),
     (kueue.ClusterQueue, kueue.API_VERSION, "clusterqueues", ("cq",), False, _STORAGE),
     (kueue.LocalQueue, kueue.API_VERSION, "localqueues", ("lq",), True, _GROUPINGS),
+    (gangs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups", ("pg",), True, _GROUPINGS),
     (kueue.Workload, kueue.API_VERSION, "workloads", ("wl",), True, _PODS),
     (Pod, "v1", "pods", ("po",), True, _PODS),
     (controllers.ReplicationController, "v1", "replicationcontrollers", ("rc",), True, _PODS),

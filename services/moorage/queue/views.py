@@ -72,6 +72,8 @@ def progress(stored: StoredPod, place: Place | None, config: Config) -> pb.PodPr
         shown.next_try.CopyFrom(_time(place.score + config.max_unschedulable))
     elif place.queue is Queue.GATED:
         shown.wakes_on.append("UnscheduledPodUpdate")
+    elif place.queue is Queue.ADMISSION:
+        shown.wakes_on.append("Admission")
     elif place.queue.shown_as is Queue.BACKOFF:
         shown.next_try.CopyFrom(_time(place.score))
     return shown

@@ -37,6 +37,8 @@ class Queue(StrEnum):
     GATED = "gated"
     HELD = "held"
     """Gated by a plugin rather than by `schedulingGates`, so the coordinator wakes it."""
+    ADMISSION = "admission"
+    """Pods of gangs and of Kueue's queues, which the coordinator binds without a take."""
     INFLIGHT = "inflight"
     RESERVED = "reserved"
 
@@ -46,4 +48,6 @@ class Queue(StrEnum):
 
     @property
     def shown_as(self) -> "Queue":
-        return {Queue.ERRORED: Queue.BACKOFF, Queue.HELD: Queue.GATED}.get(self, self)
+        if self in (Queue.HELD, Queue.ADMISSION):
+            return Queue.GATED
+        return Queue.BACKOFF if self is Queue.ERRORED else self

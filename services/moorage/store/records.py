@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from moorage.objects.gangs import Membership
 from moorage.objects.shape import PodInfo, decode_shape
 
 MAX_MOVES = 12
@@ -44,6 +45,9 @@ class PodRecord(_Record):
     ownership: Ownership | None = None
     trace: str = ""
     """Its request to be traced, as telemetry/forcing.py has it."""
+    gang: Membership | None = None
+    is_gated: bool = False
+    """Kept only for a gang's pods."""
 
     def info(self) -> PodInfo:
         return PodInfo(self.key, self.uid, decode_shape(bytes(self.shape)), self.started)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.controllers import REVISION_LABEL, pinned_node
 from moorage.objects.controllers import Controller
 from moorage.objects.decode import encode
+from moorage.objects.gangs import ADMISSION_GATE, Membership, membership_of
 from moorage.objects.kinds import KINDS
 from moorage.objects.pod import Pod
 from moorage.objects.shape import encode_shape, shape_of
@@ -68,7 +69,7 @@ def create_pod(
     record = (
         replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket)
         if twin
-        else _record(pod, ticket, now, transaction.trace)
+        else _record(pod, ticket, now, transaction.trace, membership_of(pod))
     )
     binding = Binding(pod.spec.node_name, sequence, now) if pod.spec.node_name else None
     return _store(transaction, pod, record, binding, None, now)
@@ -79,7 +80,9 @@ def update_pod(
 ) -> PodChange:
     """A waiting pod is tried again from its place in line, since the change may have helped it."""
     _expect(transaction, old)
-    record = _record(pod, old.record.ticket, old.record.created, transaction.trace)
+    # No change of labels frees a running pod from its quota, or ties it to other pods.
+    gang = old.record.gang if old.binding else membership_of(pod)
+    record = _record(pod, old.record.ticket, old.record.created, transaction.trace, gang)
     binding = old.binding
     if pod.spec.node_name and not old.node:
         binding = Binding(pod.spec.node_name, sequence, now)
@@ -154,9 +157,14 @@ def _store(
         transaction.touch("Node", binding.node)
     elif not record.finished:
         cause = "UnscheduledPodUpdate" if history else "PodAdd"
-        if message := _why_gated(pod):
+        if message := _why_gated(pod, record.gang):
             change.reason, change.message = GATED, message
             transaction.enqueue(Queue.GATED, record.ticket, record.created)
+            history = (history or History()).moved(now, Queue.GATED, cause)
+        elif record.gang:
+            message = record.gang.message(pod.metadata.namespace)
+            change.reason, change.message = GATED, message
+            transaction.enqueue(Queue.ADMISSION, record.ticket, record.created)
             history = (history or History()).moved(now, Queue.GATED, cause)
         else:
             transaction.activate(record.ticket)
@@ -167,13 +175,17 @@ def _store(
     return change
 
 
-def _why_gated(pod: Pod) -> str:
+def _why_gated(pod: Pod, gang: Membership | None) -> str:
     if gates := pod.spec.scheduling_gates:
-        return f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates)}]"
+        own = ADMISSION_GATE if gang and gang.queue else None
+        if names := [gate.name for gate in gates if gate.name != own]:
+            return f"waiting for scheduling gates: [{' '.join(names)}]"
     return "the pod is being deleted" if pod.metadata.deletion_timestamp else ""
 
 
-def _record(pod: Pod, ticket: str, created: float, trace: str) -> PodRecord:
+def _record(
+    pod: Pod, ticket: str, created: float, trace: str, gang: Membership | None
+) -> PodRecord:
     shape, meta, start = shape_of(pod), pod.metadata, pod.status.start_time
     ownership = None
     if shape.owner:
@@ -190,4 +202,6 @@ def _record(pod: Pod, ticket: str, created: float, trace: str) -> PodRecord:
         pod.status.phase if pod.finished else "",
         ownership,
         trace or request_in(meta.annotations.get(ANNOTATION, "")),
+        gang,
+        bool(gang and _why_gated(pod, gang)),
     )

@@ -13,6 +13,7 @@ from moorage.cli.inputs.manifests import (
 )
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput
+from moorage.objects.gangs import membership_of
 from moorage.objects.pod import Pod
 from moorage.objects.references import missing_references
 
@@ -84,7 +85,7 @@ def _only_alike_new_pods(objects: list[Checked], applied: set[Identity]) -> bool
         pod = each.decoded
         if not isinstance(pod, Pod) or each.identity in applied or _is_controlled(each):
             return False
-        if pod.spec.node_name or pod.spec.scheduling_gates or pod.finished:
+        if pod.spec.node_name or pod.spec.scheduling_gates or pod.finished or membership_of(pod):
             return False
         priorities.add((pod.spec.priority, pod.spec.priority_class_name))
     return len(priorities) == 1

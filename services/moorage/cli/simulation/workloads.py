@@ -8,18 +8,19 @@ from moorage.cli.simulation.steps import Plan
 from moorage.cli.terminal import count, heading, paragraph, table
 from moorage.cli.views.quota import workload_columns
 from moorage.client import Client
-from moorage.objects.kueue import Workload
+from moorage.objects.kueue import LocalQueue, Workload
 
 
 def final_workloads(client: Client, plan: Plan) -> list[Workload]:
-    """Those that still exist, in the order given."""
-    objects = (each.decoded for step in plan.steps for each in step.objects)
+    """Those that still exist, in the order given, and then those that stand for pods."""
+    objects = [each.decoded for step in plan.steps for each in step.objects]
     given = dict.fromkeys(obj.key for obj in objects if isinstance(obj, Workload))
-    if not given:
+    # Without a LocalQueue, the pods' messages say all that there is to say.
+    if not (given or any(isinstance(obj, LocalQueue) for obj in objects)):
         return []
     listed = msgspec.convert(client.list_objects("Workload").objects, list[Workload])
     stored = {workload.key: workload for workload in listed}
-    return [stored[key] for key in given if key in stored]
+    return [stored[key] for key in given | dict.fromkeys(sorted(stored)) if key in stored]
 
 
 def workload_data(workload: Workload) -> dict[str, Any]:
