@@ -11,7 +11,7 @@ x-image: &image
 
 x-service: &service
   <<: *image
-  environment:
+  environment: &environment
     MOORAGE_REDIS: redis://redis:6379
     MOORAGE_LISTEN: 0.0.0.0:7070
     MOORAGE_METRICS_LISTEN: 0.0.0.0:9090
@@ -52,11 +52,17 @@ services:
   queue:
     <<: *service
     command: [moorage, queue]
+    environment:
+      <<: *environment
+      MOORAGE_JAEGER_URL: http://127.0.0.1:16686/
     ports: ["127.0.0.1:7070:7070"]
 
   coordinator:
     <<: *service
     command: [moorage, coordinator]
+    environment:
+      <<: *environment
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4317
 
   worker:
     <<: *service
@@ -64,20 +70,48 @@ services:
     scale: 2
 
   jaeger:
-    image: jaegertracing/all-in-one:1.62.0
+    image: jaegertracing/jaeger:2.19.0
+    command: [--set, extensions.jaeger_storage.backends.some_storage.memory.max_traces=10000]
     environment:
-      MEMORY_MAX_TRACES: "10000"
+      JAEGER_LISTEN_HOST: 0.0.0.0
     ports: ["127.0.0.1:16686:16686"]
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:14269/"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:16686/"]
       interval: 5s
       timeout: 5s
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
+    ports: ["127.0.0.1:9090:9090"]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 5s
+      timeout: 5s
+    restart: unless-stopped
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/moorage.json
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    ports: ["127.0.0.1:3000:3000"]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 5s
+      timeout: 5s
+      start_period: 1m
     restart: unless-stopped
 
   examples:
     <<: *image
     profiles: [examples]
-    command: [moorage, apply, -f, examples/nodes.yaml, -f, examples/pods.yaml, --wait]
+    command: [moorage, apply, -f, examples/nodes.yaml, -f, examples/pods.yaml, --wait, --trace]
     environment:
       MOORAGE_SERVER: queue:7070
     depends_on:

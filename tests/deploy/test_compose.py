@@ -8,9 +8,11 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.collector import collecting
 from tests.support.processes import free_port, wait_until
 from tests.support.programs import ROOT, require_program
 
@@ -28,12 +30,21 @@ def test_ports_are_published_on_loopback_only(services):
     assert {(port["host_ip"], port["target"]) for port in ports} == {
         ("127.0.0.1", 7070),
         ("127.0.0.1", 16686),
+        ("127.0.0.1", 9090),
+        ("127.0.0.1", 3000),
     }
 
 
 def test_every_long_running_service_has_a_health_check(services):
     checked = {name for name, service in services.items() if "healthcheck" in service}
-    assert checked == {"redis", "queue", "coordinator", "worker", "jaeger"}
+    assert checked == services.keys() - {"examples"}
+
+
+def test_mounted_folders_exist(services):
+    mounts = [each for service in services.values() for each in service.get("volumes", ())]
+    folders = [Path(each["source"]) for each in mounts if each["type"] == "bind"]
+    assert len(folders) == 3
+    assert all(folder.is_dir() for folder in folders)
 
 
 def test_the_build_context_holds_what_the_image_copies():
@@ -99,8 +110,9 @@ def test_the_files_commands_schedule_the_examples_and_outlive_a_killed_redis(ser
         else:
             shutil.copy(ROOT / source, tmp_path / target)
 
-    peers = {}
     with ExitStack() as stack:
+        collector = stack.enter_context(collecting())
+        peers = {"jaeger": SimpleNamespace(ports={"4317": collector.url.rpartition(":")[2]})}
 
         def start(name):
             for needed in services[name].get("depends_on", ()):
@@ -119,6 +131,8 @@ def test_the_files_commands_schedule_the_examples_and_outlive_a_killed_redis(ser
         placed = placements(peers["queue"])
         assert (placed["database"], placed["training"]) == ("general-1", "gpu-1")
         assert len({placed["web-1"], placed["web-2"], None}) == 3
+
+        wait_until(lambda: collector.trace_of("default/database"), "the examples are traced")
 
         redis.kill()
         wait_until(redis.start().is_healthy, "Redis is back")

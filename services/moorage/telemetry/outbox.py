@@ -56,7 +56,7 @@ class Outbox:
 
     def put(self, cycle: CycleTrace, is_special: bool) -> None:
         """Never waits. Half of the room is kept for special cycles: forced or slow ones."""
-        weight = cycle.weight
+        weight = cycle.spans + len(cycle.pods)
         with self._changed:
             if self._weight >= (CAPACITY if is_special else CAPACITY // 2):
                 self._dropped.labels(cycle.reason, "full").inc()

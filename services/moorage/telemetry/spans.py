@@ -32,6 +32,7 @@ def spans_of(cycle: CycleTrace) -> list[ReadableSpan]:
         "revision": cycle.revision,
         "status": cycle.status,
         "shards": len(cycle.shards),
+        "spans": cycle.spans,
         **{f"pods.{name}": n for name, n in Counter(pod.outcome for pod in cycle.pods).items()},
     }
     if callers:
@@ -121,8 +122,8 @@ def _add_work(parent: _Parent, name: str, work: Work, attributes: Attributes) ->
     at = work.when[0]
     for point in work.points:
         whole = at, at + sum(plugin.nanoseconds for plugin in point.plugins)
-        own = {"pods": point.pods, "status": point.status}
-        inside = stage.add(point.point, whole, own | nodes if point.point == "Filter" else own)
+        own: dict[str, str | int] = {"pods": point.pods, "status": point.status}
+        inside = stage.add(point.point, whole, {**own, **nodes} if point.point == "Filter" else own)
         for plugin in point.plugins:
             own = {"pods": plugin.pods, "status": plugin.status}
             inside.add(f"{point.point}/{plugin.plugin}", (at, at + plugin.nanoseconds), own)

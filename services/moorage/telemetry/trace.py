@@ -8,6 +8,8 @@ Reason = Literal["sampled", "forced", "slow"]
 Stretch = tuple[int, int]
 """A start and an end, in nanoseconds since 1970."""
 
+_STAGES, _STAGES_A_SHARD = 7, 3
+
 
 class _Data(Struct, array_like=True, gc=False):
     pass
@@ -75,9 +77,8 @@ class CycleTrace(_Data):
     woken: int = 0
 
     @property
-    def weight(self) -> int:
-        """About how many spans and events it makes."""
+    def spans(self) -> int:
+        """On the root span, so that a reader can tell whether a backend has them all."""
         parts = [self.merge, *(shard.work for shard in self.shards)]
-        return len(self.pods) + sum(
-            3 + sum(1 + len(point.plugins) for point in part.points) for part in parts
-        )
+        timed = sum(1 + len(point.plugins) for part in parts for point in part.points)
+        return _STAGES + bool(self.wake) + _STAGES_A_SHARD * len(self.shards) + timed

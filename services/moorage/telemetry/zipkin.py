@@ -25,5 +25,5 @@ class _EachSpansService(JsonV2Encoder):
 
 def zipkin_exporter() -> ZipkinExporter:
     exporter = ZipkinExporter()
-    exporter.encoder = _EachSpansService()
+    exporter.encoder = _EachSpansService()  # type: ignore[assignment]
     return exporter
