@@ -86,8 +86,9 @@ def _pre_score(call: _Method, pod: PodShape) -> Any:
 
 def _score(call: _Method, state: Any, nodes: NodeSet, feasible: Mask) -> Ints:
     scores = _one_a_node(call(state, nodes, feasible.copy()), nodes, np.int64)
-    scores[~feasible] = 0
-    if len(scores) and not 0 <= scores.min() <= scores.max() <= MAX_SCORE:
+    scores *= feasible
+    # Seen as unsigned, a negative score is too high as well.
+    if np.count_nonzero(scores.view(np.uint64) > MAX_SCORE):
         lowest, highest = scores[feasible].min(), scores.max()
         raise ValueError(f"scores run from {lowest} to {highest}, not 0 to {MAX_SCORE}")
     return scores
