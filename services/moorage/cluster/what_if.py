@@ -19,6 +19,7 @@ class WithoutLowerPods(NodeSet):
 
     __slots__ = (
         "_allocatable",
+        "_demands",
         "_gone_by_tally",
         "_requested",
         "fields",
@@ -34,16 +35,20 @@ class WithoutLowerPods(NodeSet):
         wanted[rows] = True
         wanted[NO_ROW] = False
         self.slots: Ints = np.flatnonzero((table[:, PRIORITY] < priority) & wanted[table[:, ROW]])
-        self.fields: Ints = table[self.slots]
-        affected, places = np.unique(self.fields[:, ROW], return_inverse=True)
+        self.fields: Ints = table.take(self.slots, axis=0)
+        has_pods = np.bincount(self.fields[:, ROW]) > 0
+        affected, places = np.flatnonzero(has_pods), (np.cumsum(has_pods) - 1)[self.fields[:, ROW]]
         super().__init__(cluster, affected)
         self.places: Ints = places
         """The position of each pod's node."""
         self.gone: Mask = np.ones(len(self.slots), np.bool_)
         self._allocatable = cluster.resources.allocatable.take(affected, axis=1)
         self._requested = cluster.resources.requested.take(affected, axis=1)
-        for line, requested in enumerate(self._requested):
-            np.subtract.at(requested, places, self.fields[:, DEMAND + line])
+        demands = zip(self._requested, self.fields[:, DEMAND:].T.copy(), strict=True)
+        # By line, since NumPy is several times slower with an index into two dimensions.
+        self._demands = [(requested, demand) for requested, demand in demands if demand.any()]
+        for requested, demand in self._demands:
+            np.subtract.at(requested, places, demand)
         self._gone_by_tally: dict[Tally, tuple[Mask, Ids]] = {}
 
     def resident(self, pod: int) -> Resident:
@@ -59,7 +64,8 @@ class WithoutLowerPods(NodeSet):
         """Takes pods away or brings them back, at most one a node."""
         sign, places = (1 if gone else -1), self.places[pods]
         self.gone[pods] = gone
-        self._requested[:, places] -= sign * self.fields[pods, DEMAND:].T
+        for requested, demand in self._demands:
+            requested[places] -= sign * demand[pods]
         for counted, gone_by_node in self._gone_by_tally.values():
             gone_by_node[places] += sign * counted[pods]
 

@@ -28,9 +28,11 @@ def reprieve(
 
     Each round tries one pod on every node, so there are as many rounds as a node has pods.
     """
-    order = np.lexsort((ranks, ~protected, nodes.places))
+    order = _by_rank(ranks)
+    order = order[np.argsort((2 * nodes.places + ~protected)[order], kind="stable")]
     turns = turns_within(nodes.places[order])
-    by_turn = order[np.argsort(turns, kind="stable")]
+    # NumPy sorts integers of up to 16 bits in linear time.
+    by_turn = order[np.argsort(turns.astype(np.min_scalar_type(turns.max())), kind="stable")]
     for pods in np.split(by_turn, np.cumsum(np.bincount(turns))[:-1]):
         nodes.set_gone(pods, False)
         nodes.set_gone(pods[~fits()[nodes.places[pods]]], True)
@@ -38,8 +40,8 @@ def reprieve(
 
 def least_harm(nodes: WithoutLowerPods, ranks: Ints, candidates: Mask, protected: Mask) -> Ints:
     """The victims, most important first, on the candidate node where evicting them hurts least."""
-    victims = np.flatnonzero(nodes.gone & candidates[nodes.places])
-    victims = victims[np.argsort(ranks[victims])]
+    order = _by_rank(ranks)
+    victims = order[(nodes.gone & candidates[nodes.places])[order]]
     places, starts, counts = np.unique(nodes.places[victims], return_index=True, return_counts=True)
     priorities = nodes.fields[victims, PRIORITY]
     criteria = (
@@ -55,3 +57,9 @@ def least_harm(nodes: WithoutLowerPods, ranks: Ints, candidates: Mask, protected
     for criterion in criteria:
         best = best[criterion[best] == criterion[best].min()]
     return victims[starts[best[0]] : starts[best[0]] + counts[best[0]]]
+
+
+def _by_rank(ranks: Ints) -> Ints:
+    order = np.empty_like(ranks)
+    order[ranks] = np.arange(len(ranks))
+    return order
