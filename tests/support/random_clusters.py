@@ -62,9 +62,9 @@ class Scenario(NamedTuple):
     rounds: list[Round]
 
 
-def random_scenario(seed, *, with_sampling=False):
+def random_scenario(seed, *, with_sampling=False, nodes=None):
     """With sampling, some pods name the profile SAMPLED, which looks at only a few nodes."""
-    return _Generator(seed, with_sampling).scenario()
+    return _Generator(seed, with_sampling).scenario(nodes)
 
 
 class _Generator(random.Random):
@@ -75,8 +75,15 @@ class _Generator(random.Random):
             [feature for feature in FEATURES if self.chance(share)]
             + [feature for feature in RARE_FEATURES if self.chance(0.12)]
         )
+        if "shared hostnames" in self.features:
+            # Other features would split the classes, and so hide one that is too wide.
+            rule = self.choice(["pod affinity", "spread"])
+            self.features = self.features & {"churn", "budgets"} | {"shared hostnames", rule}
         if "budgets" in self.features:
             self.features |= {"priorities"}
+        self.keys = self.choice([[HOSTNAME, ZONE, RACK]] * 2 + [[HOSTNAME], [ZONE]])
+        if self.has("shared hostnames", 0.7):
+            self.keys = [HOSTNAME]
         self.profiles = ["default-scheduler"] + ["second", "third"] * self.has("profiles")
         self.profiles += [SAMPLED] * with_sampling
         self.namespaces = _NAMESPACES if self.has("namespaces") else _NAMESPACES[:1]
@@ -101,12 +108,14 @@ class _Generator(random.Random):
     def subset(self, items, most):
         return self.sample(list(items), min(len(items), self.randint(1, most)))
 
-    def scenario(self):
+    def scenario(self, node_count):
         config = {"profiles": [self.profile(name) for name in self.profiles]}
         counts = [4, 6, 10, 15, 24] if self.has("priorities", 0.7) else [2, 10, 15, 24, 40, 60]
-        nodes = self.new_nodes(self.choice(counts))
+        nodes = self.new_nodes(node_count or self.choice(counts))
         templates = self.some(self.template, 8)
-        running = self.running(templates, min(self.randint(0, 5 * len(nodes)), 50))
+        # Without running pods, every term first appears in a batch.
+        number = min(self.randint(0, 5 * len(nodes)), 50) if self.chance(0.7) else 0
+        running = self.running(templates, number)
         rounds = [Round([], nodes + self.objects() + running, self.waiting(templates))]
         for _ in range(self.randint(1, 3) if self.has("churn") else 0):
             templates.append(self.template())
@@ -196,8 +205,8 @@ class _Generator(random.Random):
         cpu, memory = self.choice(self.sizes)
         zone = self.choice("aabc")
         labels = {ZONE: zone, RACK: zone + self.choice("12"), "size": self.choice("139x")}
-        if self.has("shared hostnames", 0.3):
-            labels[HOSTNAME] = self.choice(self.node_names)
+        if self.has("shared hostnames", 0.7):
+            labels[HOSTNAME] = self.choice(self.node_names[:3])
         fields = {"pods": self.choice([3, 110, 110, 110]), "labels": labels}
         if self.has("gpus", 0.5):
             fields["extra"] = {GPU: self.choice([1, 4])}
@@ -360,7 +369,7 @@ class _Generator(random.Random):
 
     def pod_affinity(self, app):
         def term():
-            key = self.choice([HOSTNAME, HOSTNAME, ZONE, RACK])
+            key = self.choice(self.keys)
             fields = {"topologyKey": key, "labelSelector": self.selector(app)}
             if fields["labelSelector"] == {"matchLabels": {"app": app}} and self.chance(0.2):
                 fields[self.choice(["matchLabelKeys", "mismatchLabelKeys"])] = ["tier"]
@@ -380,7 +389,7 @@ class _Generator(random.Random):
     def constraints(self, app, keys):
         """`keys` allows matchLabelKeys, which a profile's default constraints cannot have."""
         rules = []
-        kinds = [(key, hard) for key in (HOSTNAME, ZONE, RACK) for hard in (True, False)]
+        kinds = [(key, hard) for key in self.keys for hard in (True, False)]
         for key, hard in self.subset(kinds, 3):
             rule = m.spread({"app": app}, key, max_skew=self.choice([1, 1, 2, 4]), hard=hard)
             if keys and self.chance(0.15):

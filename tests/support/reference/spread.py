@@ -41,7 +41,7 @@ def score_spread(pod, world, args, nodes):
     if not rules:
         return [0] * len(nodes)
     by_system = not pod.spec.topology_spread_constraints and args.get("defaultingType") != "List"
-    labelled = [node for node in world.nodes.values() if by_system or _has_keys(node, rules)]
+    labelled = {node for node in world.nodes.values() if by_system or _has_keys(node, rules)}
     scored = [node for node in nodes if node in labelled]
     crowding = dict.fromkeys(scored, 0.0)
     for rule in rules:
