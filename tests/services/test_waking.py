@@ -4,6 +4,7 @@ import pytest
 
 from moorage.client import Pending
 from tests.support import manifests as m
+from tests.support.cluster import PATIENCE
 from tests.support.manifests import HOSTNAME, ZONE
 
 ATTEMPTS = "scheduler_schedule_attempts_total"
@@ -167,7 +168,7 @@ async def test_huge_pods_of_high_priority_that_keep_failing_do_not_starve_a_smal
         **tiny, unschedulableFlushSeconds=0.001, podMaxUnschedulableSeconds=0.001
     )
     await cluster.apply(m.node("a"), *(m.pod(f"p{n}", 9, priority=100) for n in range(1500)))
-    outcomes = await cluster.client.wait(await cluster.apply(m.pod("small", 1)), timeout=30)
+    outcomes = await cluster.client.wait(await cluster.apply(m.pod("small", 1)), timeout=PATIENCE)
     assert outcomes["default/small"].node == "a"
     await cluster.configure()
 

@@ -22,7 +22,7 @@ from moorage.client import AsyncClient, Reference
 from moorage.coordinator.commit import Committer
 from moorage.coordinator.leader import Leader
 from moorage.local.private_redis import find_program
-from moorage.runtime.process import service_of
+from moorage.runtime.process import preload, service_of
 from moorage.runtime.serving import serving
 from moorage.runtime.settings import Settings
 from moorage.store import log, queues
@@ -58,6 +58,8 @@ async def cluster(start_cluster):
 
 @asynccontextmanager
 async def running_cluster(url, *, workers=2, **settings):
+    # Compiling the kernels on first use would hold the loop for longer than Redis's timeouts.
+    preload()
     cluster = WholeCluster(Settings(url, f"test-{secrets.token_hex(6)}", **settings))
     with cluster.observing():
         try:
@@ -65,7 +67,7 @@ async def running_cluster(url, *, workers=2, **settings):
             await cluster.start("queue")
             for role in ["worker"] * workers + ["coordinator"]:
                 await cluster.start(role)
-            cluster.client = AsyncClient(cluster.address)
+            await cluster.reconnect()
             await cluster.settled()
             yield cluster
             await cluster.settled(reserved=None)
@@ -96,6 +98,8 @@ class WholeCluster:
         """How many pods the test means to be placed only by the periodic flush."""
         self.may_overfill = False
         """For a test that binds pods itself, or shrinks nodes."""
+        self.outside_workers = 0
+        """How many workers the test runs as processes."""
         self._stacks = {}
         self._interruptions = deque()
         self._idle = set()
@@ -124,6 +128,12 @@ class WholeCluster:
 
     async def stop(self, running):
         await self._stacks.pop(running.task)[1].aclose()
+
+    async def reconnect(self):
+        """Points the client at the oldest queue service."""
+        if self.client:
+            await self.client.close()
+        self.client = AsyncClient(self.address)
 
     async def close(self):
         if self.client:
@@ -232,7 +242,7 @@ class WholeCluster:
             return False
         leader, crew = leading.service.leader, leading.service._crew
         roles = Counter(service.role for service in leading.host.heartbeat.alive)
-        workers = len(self.services("worker"))
+        workers = len(self.services("worker")) + self.outside_workers
         if roles["worker"] != workers or roles["queue"] != len(self.services("queue")):
             leading.host.heartbeat.beat_now()
             return False

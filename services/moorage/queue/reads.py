@@ -19,6 +19,7 @@ from moorage.store.reading import PAGE, StoredPod, read, read_pods, scan
 from moorage.v1 import scheduler_pb2 as pb
 
 _DEFAULT_PAGE = 500
+_PROGRESS_TRIES = 5
 
 
 class Reads:
@@ -67,8 +68,13 @@ class Reads:
 
     @handler
     async def GetProgress(self, request: pb.GetProgressRequest) -> pb.PodProgress:
-        pod = await self._pod(key_of("Pod", checked_namespace(request.namespace), request.name))
-        place = await queues.place_of(self._store, pod.record.ticket)
+        key = key_of("Pod", checked_namespace(request.namespace), request.name)
+        pod = await self._pod(key)
+        # The place is read apart from the pod, so it may belong to a later attempt.
+        for _ in range(_PROGRESS_TRIES):
+            place, before = await queues.place_of(self._store, pod.record.ticket), pod
+            if (pod := await self._pod(key)) == before:
+                break
         shown = views.progress(pod, place, await self._config())
         if shown.trace_id and self._jaeger_url:
             shown.trace_url = f"{self._jaeger_url.rstrip('/')}/trace/{shown.trace_id}"
