@@ -4,26 +4,26 @@ from time import perf_counter
 
 import numpy as np
 
-from moorage.extend import Plugin
-
-SECONDS = {"Filter": 500e-6, "Score": 200e-6, "Reserve": 100e-6}
+from moorage.extend import Arguments, Plugin
 
 
 class KnownCost(Plugin):
     node_local = True
 
+    class Args(Arguments):
+        microseconds: int = 0
+
     def filter(self, state, nodes):
-        return _after("Filter", perf_counter(), nodes.present())
+        return self._after(perf_counter(), nodes.present())
 
     def score(self, state, nodes, feasible):
-        return _after("Score", perf_counter(), np.zeros(nodes.size, np.int64))
+        return self._after(perf_counter(), np.zeros(nodes.size, np.int64))
 
     def reserve(self, pod, node):
-        _after("Reserve", perf_counter(), None)
+        self._after(perf_counter(), None)
 
-
-def _after(point, started, result):
-    end = started + SECONDS[point]
-    while perf_counter() < end:
-        pass
-    return result
+    def _after(self, started, result):
+        end = started + self.args.microseconds / 1e6
+        while perf_counter() < end:
+            pass
+        return result

@@ -19,7 +19,6 @@ from unittest.mock import patch
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.known_cost import SECONDS
 from moorage.client import Bound, Client, Reference
 from moorage.local.cluster import LocalCluster
 from tests.support.collector import collecting
@@ -48,10 +47,6 @@ class Bench:
         counted = "scheduler_pod_scheduling_attempts_count"
         wait_until(lambda: self.scrape()(counted) >= self._bound, "the last cycle is counted")
         return seconds
-
-    def clear(self, pods):
-        self.client.delete([Reference("Pod", each["metadata"]["name"]) for each in pods])
-        wait_until(lambda: not self.scrape()("scheduler_cache_size", type="pods"), "pods are gone")
 
     def scrape(self):
         families = text_string_to_metric_families(self.cluster.scrape())
@@ -97,9 +92,6 @@ def spread(shares):
 
 
 def known_cost(rounds):
-    """Every pod has a shape of its own, so one worker and the merge each call Filter and Score."""
-    calls = {"Filter": 2, "Score": 2, "Reserve": 1}
-    errors = {point: [] for point in calls}
     with tempfile.TemporaryDirectory() as folder:
         installed = Path(folder, "known_cost-1.dist-info")
         installed.mkdir()
@@ -108,32 +100,41 @@ def known_cost(rounds):
         (installed / "entry_points.txt").write_text(entry)
         path = os.pathsep.join([folder, str(Path(__file__).parents[1])])
         with bench(500, {"PYTHONPATH": path}, workers=1, trace_rate=1) as own:
-            enabled = {"multiPoint": {"enabled": [{"name": "KnownCost"}]}}
-            own.client.apply([CONFIG | {"profiles": [{"plugins": enabled}]}])
-            for turn in range(rounds):
-                before = own.scrape()
-                own.schedule(varied(300, shapes=300, prefix=f"round-{turn}"))
-                after = own.scrape()
-                for point, found in errors.items():
-                    labels = {"plugin": "KnownCost", "extension_point": point}
-                    spent = after(f"{PLUGINS}_sum", **labels) - before(f"{PLUGINS}_sum", **labels)
-                    found.append(spent / (300 * calls[point] * SECONDS[point]) - 1)
+            for microseconds in (200, 1000):
+                _measure_known_cost(own, microseconds, rounds)
+
+
+def _measure_known_cost(own, microseconds, rounds):
+    """Every pod has a shape of its own, so the worker and the merge each call Filter and Score."""
+    profile = {
+        "plugins": {"multiPoint": {"enabled": [{"name": "KnownCost"}]}},
+        "pluginConfig": [{"name": "KnownCost", "args": {"microseconds": microseconds}}],
+    }
+    own.client.apply([CONFIG | {"profiles": [profile]}])
+    calls, pods = {"Filter": 2, "Score": 2, "Reserve": 1}, 200
+    errors = {point: [] for point in calls}
+    for turn in range(rounds):
+        before = own.scrape()
+        own.schedule(varied(pods, shapes=pods, prefix=f"round-{microseconds}-{turn}"))
+        after = own.scrape()
+        for point, found in errors.items():
+            labels = {"plugin": "KnownCost", "extension_point": point}
+            spent = after(f"{PLUGINS}_sum", **labels) - before(f"{PLUGINS}_sum", **labels)
+            found.append(spent / (pods * calls[point] * microseconds / 1e6) - 1)
     for point, found in errors.items():
-        print(f"{point}, {SECONDS[point] * 1e6:.0f} µs a call: measured {spread(found)}")
+        print(f"{point}, {microseconds} µs a call: measured {spread(found)}")
 
 
 def sampling(rounds):
     """Extension points are timed in every cycle, so one run holds both the sample and the truth."""
     stages = {"Filter": "NodeResourcesFit", "Score": "NodeResourcesFit"}
-    pods = varied(4000, shapes=4000)
     with (
         bench(1000, {}, trace_rate=0.1, max_batch=32) as tenth,
         bench(1000, {}, trace_rate=1, max_batch=32) as whole,
     ):
-        for _ in range(rounds):
+        for turn in range(rounds):
             for own in (tenth, whole):
-                own.schedule(pods)
-                own.clear(pods)
+                own.schedule(varied(4000, shapes=4000, prefix=f"round-{turn}"))
         sample, full = tenth.scrape(), whole.scrape()
     cycles = sample("moorage_cycles_total")
     drawn = sample("moorage_cycles_total", sampled="true")
@@ -156,12 +157,12 @@ def sampling(rounds):
 
 
 def overload(rounds):
-    """The collector takes two seconds over each request. Every tenth pod fits nowhere or evicts."""
+    """The collector takes 8 s over each request. Every tenth pod fits nowhere or evicts."""
     with (
         collecting() as collector,
         bench(5000, sending_to(collector), trace_rate=1, max_batch=32) as own,
     ):
-        collector.on_request = lambda _: time.sleep(2)
+        collector.on_request = lambda _: time.sleep(8)
         own.client.apply([priority_class("high", 100)])
         own.client.apply(pod(f"low-{n}", "30", node=f"node-{n}") for n in range(5000))
         for turn in range(rounds):
@@ -178,6 +179,7 @@ def overload(rounds):
             Reference("Pod", f"too-big-{t}-{n}") for t in range(rounds) for n in too_big
         )
         own.schedule([pod("last", "1m")])
+        collector.on_request = lambda _: None
         own.await_export()
         metric, traces = own.scrape(), collector.traces.values()
     sampled = metric("moorage_cycles_total", sampled="true")
@@ -192,7 +194,6 @@ def overload(rounds):
 
 def overhead(rounds):
     """Clusters that differ only in tracing take turns. A second untraced one shows the noise."""
-    pods = varied(10_000, shapes=50)
     with collecting() as collector, ExitStack() as stack:
         options = {
             "off": ({}, 0),
@@ -209,6 +210,7 @@ def overhead(rounds):
         names = itertools.cycle(arms)
         for turn in range(rounds + 1):
             next(names)
+            pods = varied(5000, shapes=50, prefix=f"round-{turn}")
             for name in itertools.islice(names, len(arms)):
                 own, before = arms[name], arms[name].processor_seconds()
                 spent = own.schedule(pods)
@@ -217,7 +219,6 @@ def overhead(rounds):
                     seconds[name].append(spent)
                     for index, now in enumerate(own.processor_seconds()):
                         used[name][index] += now - before[index]
-                own.clear(pods)
         for name, own in arms.items():
             changes = [off / on - 1 for off, on in zip(seconds["off"], seconds[name], strict=True)]
             print(
