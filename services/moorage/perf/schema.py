@@ -7,7 +7,7 @@ from msgspec import field
 from moorage.objects.errors import InvalidField, InvalidInput, nearest, quoted
 from moorage.objects.meta import Model
 from moorage.objects.reader import reader_of
-from moorage.objects.scalars import LabelKey, ShortName, integer, mismatch, one_of
+from moorage.objects.scalars import LabelKey, LabelValue, ShortName, integer, mismatch, one_of
 from moorage.perf.field_case import fold_case
 
 M = TypeVar("M", bound=Model)
@@ -55,7 +55,7 @@ class Counted(Op, frozen=True, kw_only=True):
 
 class LabelStrategy(Model, frozen=True, kw_only=True):
     label_key: LabelKey
-    label_values: tuple[str, ...]
+    label_values: tuple[LabelValue, ...]
 
 
 class CreateNodes(Counted, frozen=True, kw_only=True):
