@@ -219,6 +219,8 @@ def overhead(rounds):
                     seconds[name].append(spent)
                     for index, now in enumerate(own.processor_seconds()):
                         used[name][index] += now - before[index]
+            if turn:
+                print(*(f"{name}: {spent[-1]:.3f} s" for name, spent in seconds.items()), sep=", ")
         for name, own in arms.items():
             changes = [off / on - 1 for off, on in zip(seconds["off"], seconds[name], strict=True)]
             print(
