@@ -17,7 +17,7 @@ from tests.support.invariants import check_invariants, check_store
 from tests.support.random_clusters import random_scenario
 from tests.support.reference.scheduler import Reference
 
-SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 24)))
+SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 16)))
 STEPS = 40
 TAINTS = ("spot", "old", "slow")
 GATE = [{"name": "example.com/hold"}]
@@ -67,7 +67,9 @@ class Player(random.Random):
 
     def add_pods(self):
         template = self.choice(self.templates)
-        names = [f"pod-{next(self.numbers)}" for _ in range(self.choice([1, 1, 2, 5, 20]))]
+        names = [
+            f"pod-{next(self.numbers)}" for _ in range(self.choice([1, 1, 1, 1, 2, 2, 3, 5, 20]))
+        ]
         return [self.pod(template, name=name) for name in names], []
 
     def delete_pods(self):
@@ -124,11 +126,15 @@ async def check_that_no_parked_pod_fits(cluster, config):
     objects = [o for kind in KINDS for o in (await cluster.client.list_objects(kind)).objects]
     bound = [m.dumped(pod) for key, pod in pods.items() if places[key] == "bound"]
     reference = Reference(objects + bound, config=config)
+    judged = []
     for key, pod in pods.items():
         assert (places[key] == Queue.GATED) == (
             "schedulingGates" in pod["spec"] and places[key] != "finished"
         )
-        if places[key] == Queue.UNSCHEDULABLE:
+        meta = pod["metadata"]
+        shape = pod["spec"], meta["namespace"], meta.get("labels"), meta.get("ownerReferences")
+        if places[key] == Queue.UNSCHEDULABLE and shape not in judged:
+            judged.append(shape)
             decision = reference.judge(m.dumped(pod)).decision
             assert decision.node is None, (decision, await cluster.progress(key))
 

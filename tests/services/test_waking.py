@@ -162,6 +162,21 @@ async def test_pods_that_seem_to_have_a_chance_and_fail_again_are_left_parked(cl
     assert await cluster.metric(ATTEMPTS) == 80
 
 
+async def test_a_pod_that_a_budget_keeps_from_preempting_is_woken_by_a_new_replica(cluster):
+    strict = {"name": "DefaultPreemption", "args": {"neverBreakDisruptionBudgets": True}}
+    await cluster.configure(profiles=[{"pluginConfig": [strict]}])
+    spec = {"selector": {"matchLabels": WEB}, "minAvailable": 1}
+    await cluster.schedule(
+        m.node("a"),
+        m.node("small", 1),
+        m.manifest("PodDisruptionBudget", "web", spec=spec),
+        m.pod("protected", 4, labels=WEB, node="a"),
+        m.pod("p", 4, priority=1),
+    )
+    placed = await cluster.schedule(m.pod("second", 1, labels=WEB))
+    assert placed == {"p": "a", "second": "small"}
+
+
 async def test_huge_pods_of_high_priority_that_keep_failing_do_not_starve_a_small_one(cluster):
     tiny = {"podInitialBackoffSeconds": 0.001, "podMaxBackoffSeconds": 0.001}
     await cluster.configure(

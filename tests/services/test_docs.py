@@ -1,0 +1,44 @@
+"""The manual's tables say what the code does."""
+
+import re
+
+from moorage import extend
+from moorage.config.model import PERIODS, Config
+from moorage.framework.parked import awaited_by
+from moorage.plugins.registry import BUILT_IN
+from tests.support.programs import ROOT
+
+QUEUES = (ROOT / "docs" / "queues.md").read_text("utf-8")
+
+
+def table(heading):
+    section = QUEUES.split(f"## {heading}\n")[1].split("\n## ")[0]
+    rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|")]
+    return {row[0].strip(" `"): [cell.strip() for cell in row[1:]] for row in rows[2:]}
+
+
+def test_the_table_of_events_lists_what_wakes_each_plugins_pods():
+    listed = {
+        name: set(re.findall("`(.*?)`", row[0])) for name, row in table("What wakes a pod").items()
+    }
+    assert listed == {
+        name: awaited_by(plugin)
+        for name, plugin in BUILT_IN.items()
+        if any(map(plugin.overrides, ("pre_enqueue", "pre_filter", "filter", "post_filter")))
+    }
+
+
+def test_the_table_of_periods_has_each_default():
+    listed = {name: float(row[0]) for name, row in table("Periods").items()}
+    assert listed == {name: getattr(Config({}), field) for name, field in PERIODS.items()}
+
+
+def test_the_source_files_that_are_named_exist():
+    names = re.findall(r"`([\w/]+\.(?:py|lua))`", QUEUES)
+    assert names
+    assert [name for name in names if not (ROOT / "services" / "moorage" / name).exists()] == []
+
+
+def test_the_plugin_guide_mentions_all_that_can_be_imported():
+    guide = (ROOT / "docs" / "plugins.md").read_text("utf-8")
+    assert [name for name in extend.__all__ if not re.search(rf"\b{name}\b", guide)] == []
