@@ -4,6 +4,7 @@ import pytest
 
 from moorage.client import Pending
 from tests.support import manifests as m
+from tests.support.cluster import PATIENCE
 from tests.support.manifests import HOSTNAME, ZONE
 
 ATTEMPTS = "scheduler_schedule_attempts_total"
@@ -161,13 +162,28 @@ async def test_pods_that_seem_to_have_a_chance_and_fail_again_are_left_parked(cl
     assert await cluster.metric(ATTEMPTS) == 80
 
 
+async def test_a_pod_that_a_budget_keeps_from_preempting_is_woken_by_a_new_replica(cluster):
+    strict = {"name": "DefaultPreemption", "args": {"neverBreakDisruptionBudgets": True}}
+    await cluster.configure(profiles=[{"pluginConfig": [strict]}])
+    spec = {"selector": {"matchLabels": WEB}, "minAvailable": 1}
+    await cluster.schedule(
+        m.node("a"),
+        m.node("small", 1),
+        m.manifest("PodDisruptionBudget", "web", spec=spec),
+        m.pod("protected", 4, labels=WEB, node="a"),
+        m.pod("p", 4, priority=1),
+    )
+    placed = await cluster.schedule(m.pod("second", 1, labels=WEB))
+    assert placed == {"p": "a", "second": "small"}
+
+
 async def test_huge_pods_of_high_priority_that_keep_failing_do_not_starve_a_small_one(cluster):
     tiny = {"podInitialBackoffSeconds": 0.001, "podMaxBackoffSeconds": 0.001}
     await cluster.configure(
         **tiny, unschedulableFlushSeconds=0.001, podMaxUnschedulableSeconds=0.001
     )
     await cluster.apply(m.node("a"), *(m.pod(f"p{n}", 9, priority=100) for n in range(1500)))
-    outcomes = await cluster.client.wait(await cluster.apply(m.pod("small", 1)), timeout=30)
+    outcomes = await cluster.client.wait(await cluster.apply(m.pod("small", 1)), timeout=PATIENCE)
     assert outcomes["default/small"].node == "a"
     await cluster.configure()
 
