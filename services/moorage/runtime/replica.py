@@ -57,7 +57,7 @@ class Replica:
                 self.configure(Profiles(config, self.cluster, find_plugin))
             elif change.stored is None:
                 self.delete_object(change.kind, change.key)
-            elif change.kind != "Node" or self.holds_node(change.key):
+            elif self.holds_object(change.kind, change.key):
                 obj = load(change.kind, bytes(change.stored.manifest))
                 self.put_object(obj, change.stored)
 
@@ -72,6 +72,9 @@ class Replica:
             self.cluster.put_pod(record.info(), binding.node, binding.order)
         elif record.key in self.cluster.pods:
             self.cluster.remove_pod(record.key)
+
+    def holds_object(self, kind: str, key: str) -> bool:
+        return True
 
     def holds_node(self, name: str) -> bool:
         return True

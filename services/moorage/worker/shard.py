@@ -28,5 +28,9 @@ class Shard(Replica):
         draws = np.stack([np.frombuffer(digest, "<u8") for digest in digests])
         self._owns: list[bool] = (draws.argmax(axis=0) == ids.index(own_id)).tolist()
 
+    def holds_object(self, kind: str, key: str) -> bool:
+        # No plugin reads Workloads, and there may be as many of them as of pods.
+        return self.holds_node(key) if kind == "Node" else kind != "Workload"
+
     def holds_node(self, name: str) -> bool:
         return self._owns[zlib.crc32(name.encode()) % _SLOTS]
