@@ -4,6 +4,7 @@ import pytest
 
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
+from tests.services.conftest import install  # noqa: F401
 from tests.support.cluster import cluster, redis, start_cluster  # noqa: F401
 
 

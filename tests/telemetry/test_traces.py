@@ -16,6 +16,7 @@ from moorage.telemetry import outbox
 from moorage.telemetry.laps import Laps
 from moorage.v1.scheduler_pb2 import ApplyRequest
 from moorage.v1.scheduler_pb2_grpc import SchedulerStub
+from tests.support import gangs as g
 from tests.support import manifests as m
 from tests.support.cluster import until
 from tests.support.programs import ROOT
@@ -225,3 +226,19 @@ def test_no_service_imports_opentelemetry():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "moorage.coordinator.tracing" in modules
     assert "opentelemetry" not in modules
+
+
+async def test_an_admission_is_traced_with_its_victims_and_pods(collector, start_cluster):
+    cluster = await start_cluster(trace_rate=1)
+    queue = g.queue(4, preemption={"withinClusterQueue": "LowerPriority"})
+    await cluster.schedule(g.flavor(), *queue, m.node("a"), g.queued(m.pod("low", 4)))
+    await cluster.schedule(g.queued(m.pod("high", 4, priority=5)))
+
+    trace = await trace_of(collector, "high")
+    spans = {span.name: span for span in trace}
+    assert spans.keys() == {"admission", "decide", "commit"}
+    assert list(spans["decide"].events) == [
+        "default/pod-high admitted: q on any, preempting default/pod-low"
+    ]
+    assert trace.pods["default/high"].endswith(" ms, bound: a")
+    assert (await cluster.progress("high")).trace_id

@@ -206,7 +206,7 @@ def explain(
     server: Server = DEFAULT_ADDRESS,
     request_timeout: RequestTimeout = REQUEST_TIMEOUT,
 ) -> None:
-    """Show each node's verdict and scores for a pod, or why workload/NAME waits."""
+    """Show each node's verdict and scores for a pod, or why a workload, Job or PodGroup waits."""
     from moorage.cli.views.explanation import explain_pods
     from moorage.cli.views.workloads import explain_workloads, names_workloads
 

@@ -90,6 +90,7 @@ class Admissions:
     async def _commit(self, decisions: list[Decision]) -> None:
         """Writes them in order, up to the first that the store has overtaken. Undoes the rest."""
         view = self._view
+        self.gangs.finish_deciding()
         involved = {part.workload.key for decision in decisions for part in _parts(decision)}
         references = [("Workload", key) for key in involved if self._object(key)]
         reading = await read(view.store, references + victims_of(self.gangs.room.moves))
@@ -103,7 +104,7 @@ class Admissions:
                     for obj in updated:
                         view.cluster.put_object(obj)
                     view.note_commit(transaction, revision)
-                    self.gangs.note_commit(transaction, pods, reading.now)
+                    self.gangs.note_commit(transaction, pods, revision, decisions)
                     return
             self.quota.undo(decisions[conflicts[0] :])
             del decisions[conflicts[0] :]

@@ -62,7 +62,7 @@ class Leader:
         self.parking = Parking(view, lease, metrics)
         self._upkeep = Upkeep(view, lease)
         self._reservations = Reservations(view, lease, self.parking, metrics, self._doorbell.set)
-        gangs = Gangs(view, lease, self.parking, self._upkeep, self._reservations, metrics)
+        gangs = Gangs(view, lease, self.parking, self._upkeep, self._reservations, metrics, tracer)
         self.admissions = Admissions(view, lease, gangs)
         committer = Committer(view, lease, self.parking, self._upkeep)
         self._cycles = Cycles(

@@ -1,13 +1,18 @@
 """The Quota API, answered from the leader's copy."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from grpc import StatusCode
 
+from moorage.coordinator.gangs.demand import demand_of, why_not_ready
+from moorage.coordinator.gangs.roster import Gang
+from moorage.coordinator.gangs.workloads import workload_of
 from moorage.coordinator.leader import Leader
 from moorage.quota.census import totals_of
 from moorage.quota.explanation import standing_of
+from moorage.quota.flavors import Mode
 from moorage.quota.state import Quota
 from moorage.quota.tree import Node, Queue, Tree
 from moorage.quota.workload import Flavors, Workload
@@ -75,16 +80,46 @@ def _why_stopped(node: Node) -> str:
 
 def _explain(leader: Leader, kind: str, key: str) -> pb.ExplainWorkloadResponse:
     quota = leader.admissions.quota
+    if kind in ("Job", "PodGroup"):
+        return _explain_gang(leader, kind, key)
     if kind != "Workload":
-        raise Refused(StatusCode.INVALID_ARGUMENT, f"a {kind} is not a workload")
+        raise Refused(StatusCode.INVALID_ARGUMENT, f"a {kind} is not a Workload, Job or PodGroup")
     if workload := quota.workloads.get(key):
-        return _explanation(workload, quota)
+        with leader.admissions.gangs.room.explaining() as reasons:
+            response = _explanation(workload, quota, reasons)
+        gang = leader.view.roster.of_workload.get(key)
+        if workload.admission and gang and gang.waiting:
+            response.room = gang.message
+        return response
     if leader.view.cluster.find(kind, key):
         return pb.ExplainWorkloadResponse(state="Finished")
     raise Refused(StatusCode.NOT_FOUND, f"{kind} {key} does not exist")
 
 
-def _explanation(workload: Workload, quota: Quota) -> pb.ExplainWorkloadResponse:
+def _explain_gang(leader: Leader, kind: str, key: str) -> pb.ExplainWorkloadResponse:
+    view = leader.view
+    gang = view.roster.gangs.get((kind, key)) or Gang(kind, key)
+    if not (gang.members or view.cluster.find(kind, key)):
+        raise Refused(StatusCode.NOT_FOUND, f"{kind} {key} does not exist")
+    demand = demand_of(gang, view)
+    if kind == "Job" and not demand.queue:
+        raise Refused(StatusCode.INVALID_ARGUMENT, f"Job {key} is in no queue; explain its pods")
+    if demand.queue and (workload := workload_of(gang, view)):
+        return _explain(leader, "Workload", workload.key)
+    response = pb.ExplainWorkloadResponse(state="Waiting", local_queue=demand.queue)
+    if demand.is_over and (gang.members or kind == "Job"):
+        response.state = "Finished"
+    elif reason := why_not_ready(replace(gang, demand=demand)):
+        response.held_back = reason
+    elif not demand.queue:
+        response.state = "Admitted" if gang.running else "Waiting"
+        response.room = gang.message if gang.waiting else ""
+    return response
+
+
+def _explanation(
+    workload: Workload, quota: Quota, no_room: Mapping[str, str]
+) -> pb.ExplainWorkloadResponse:
     queue = quota.queue_of(workload)
     response = pb.ExplainWorkloadResponse(
         state="Waiting" if workload.active else "Inactive",
@@ -102,6 +137,8 @@ def _explanation(workload: Workload, quota: Quota) -> pb.ExplainWorkloadResponse
         if assignment := standing.assignment:
             _add_flavors(response, assignment.flavors)
             response.victims.extend(victim.workload.key for victim in assignment.victims)
+            if assignment.mode is Mode.NO_ROOM:
+                response.room = "\n".join(no_room.values())
         for shortage in standing.shortages:
             response.shortages.add(
                 pod_set=shortage.pod_set,

@@ -11,6 +11,7 @@ from moorage.config.model import Point
 from moorage.coordinator.finished import FinishedCycle
 from moorage.framework.outcomes import Placement, Rejection
 from moorage.framework.stopwatch import EXAMINED, FEASIBLE, FIRST_SLOT
+from moorage.quota.workload import Admit, Decision
 from moorage.runtime.errors import StartupError
 from moorage.runtime.host import Host
 from moorage.store.records import PodRecord
@@ -21,6 +22,7 @@ from moorage.telemetry.laps import Laps
 from moorage.telemetry.outbox import Outbox
 from moorage.telemetry.pod_times import PodTimes
 from moorage.telemetry.trace import (
+    AdmissionTrace,
     CycleTrace,
     PluginTime,
     PodOutcome,
@@ -78,6 +80,29 @@ class Tracer:
             trace = _trace_of(cycle, draw.trace_id or _new_id(), reason)
             is_special = self._if_slow(cycle.laps) or _is_forced(cycle.batch.records)
             self._held = _Held(trace, cycle.laps, bool(is_special))
+
+    def finish_admission(
+        self,
+        draw: Draw,
+        laps: Laps,
+        revision: int,
+        decisions: Sequence[Decision],
+        bound: Sequence[tuple[PodRecord, Placement]],
+        now: float,
+    ) -> None:
+        if self._outbox and (reason := draw.reason or self._if_slow(laps)):
+            records = [record for record, _ in bound]
+            trace = AdmissionTrace(
+                draw.trace_id or _new_id(),
+                reason,
+                revision,
+                sorted({record.trace for record in records} - {"", ALWAYS}),
+                laps.stages["decide"],
+                laps.stages["commit"],
+                [(each.workload.key, _decided(each)[:_LONGEST_DETAIL]) for each in decisions],
+                [PodOutcome(r.key, *_describe(placed), now - r.created) for r, placed in bound],
+            )
+            self._outbox.put(trace, bool(self._if_slow(laps) or _is_forced(records)))
 
     def note_wake(self, nanoseconds: int, pods: int) -> None:
         if self._held:
@@ -167,6 +192,15 @@ def _pods(cycle: FinishedCycle) -> list[PodOutcome]:
         outcome, detail = _describe(outcomes[turn]) if turn < len(outcomes) else _RETURNED
         pods.append(PodOutcome(record.key, outcome, detail[:_LONGEST_DETAIL], batch.now - since))
     return pods
+
+
+def _decided(decision: Decision) -> str:
+    if not isinstance(decision, Admit):
+        return f"evicted: {decision.message}"
+    admission, victims = decision.admission, [victim.workload.key for victim in decision.victims]
+    flavors = ",".join(sorted({flavor for flavor, _ in admission.usage}))
+    preempting = f", preempting {', '.join(victims)}" if victims else ""
+    return f"admitted: {admission.queue} on {flavors}{preempting}"
 
 
 def _describe(outcome: Placement | Rejection) -> tuple[str, str]:

@@ -18,9 +18,9 @@ from setproctitle import setproctitle
 
 from moorage.telemetry.destination import ENTRY_POINTS
 from moorage.telemetry.spans import spans_of
-from moorage.telemetry.trace import CycleTrace
+from moorage.telemetry.trace import Trace
 
-_decode = msgspec.json.Decoder(list[CycleTrace]).decode
+_decode = msgspec.json.Decoder(list[Trace]).decode
 
 
 class _LastComplaint(logging.Handler):

@@ -13,7 +13,15 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from moorage.telemetry.forcing import caller_of
-from moorage.telemetry.trace import CycleTrace, ShardWork, Stretch, Work
+from moorage.telemetry.trace import (
+    AdmissionTrace,
+    CycleTrace,
+    PodOutcome,
+    ShardWork,
+    Stretch,
+    Trace,
+    Work,
+)
 
 Attributes = Mapping[str, str | int | bool]
 
@@ -23,7 +31,9 @@ _FINE = Status()
 _FAILED = Status(StatusCode.ERROR, "a plugin failed")
 
 
-def spans_of(cycle: CycleTrace) -> list[ReadableSpan]:
+def spans_of(cycle: Trace) -> list[ReadableSpan]:
+    if isinstance(cycle, AdmissionTrace):
+        return _admission_spans(cycle)
     spans: list[ReadableSpan] = []
     shared: Attributes = {"profile": ",".join(cycle.profiles), "pods": len(cycle.pods)}
     callers = [caller_of(caller) for caller in cycle.callers]
@@ -51,6 +61,23 @@ def spans_of(cycle: CycleTrace) -> list[ReadableSpan]:
     _add_commit(root, cycle)
     if cycle.wake:
         root.add("wake", cycle.wake, {"pods": cycle.woken})
+    return spans
+
+
+def _admission_spans(trace: AdmissionTrace) -> list[ReadableSpan]:
+    spans: list[ReadableSpan] = []
+    shared: Attributes = {"workloads": len(trace.workloads), "pods": len(trace.pods)}
+    callers = [caller_of(caller) for caller in trace.callers]
+    root = _Parent(spans, int(trace.trace_id, 16), None, _resource("coordinator"), shared).add(
+        "admission",
+        (trace.decide[0], trace.commit[1]),
+        {"reason": trace.reason, "revision": trace.revision, "spans": trace.spans},
+        links=[Link(_context(int(caller, 16), int(span, 16), True)) for caller, span in callers],
+    )
+    decisions = [Event(f"{key} {what}", {}, trace.decide[1]) for key, what in trace.workloads]
+    root.add("decide", trace.decide, {key: True for key, _ in trace.workloads}, events=decisions)
+    findable = {pod.key: True for pod in trace.pods}
+    root.add("commit", trace.commit, findable, events=_pod_events(trace.pods, trace.commit[1]))
     return spans
 
 
@@ -133,16 +160,16 @@ def _add_work(parent: _Parent, name: str, work: Work, attributes: Attributes) ->
 def _add_commit(parent: _Parent, cycle: CycleTrace) -> None:
     # Jaeger's search takes a bare word as a tag that is true, whichever format brought the span.
     findable = dict.fromkeys((pod.key for pod in cycle.pods), True)
-    # One string for each pod: an attribute costs as much to encode as the whole event.
-    events = [
-        Event(
-            f"{pod.key} waited {pod.waited * 1000:.1f} ms, {pod.outcome}: {pod.detail}",
-            {},
-            cycle.commit[1],
-        )
-        for pod in cycle.pods
-    ]
+    events = _pod_events(cycle.pods, cycle.commit[1])
     parent.add("commit", cycle.commit, {"conflict": cycle.had_conflict, **findable}, events=events)
+
+
+def _pod_events(pods: Sequence[PodOutcome], at: int) -> list[Event]:
+    # One string for each pod: an attribute costs as much to encode as the whole event.
+    return [
+        Event(f"{pod.key} waited {pod.waited * 1000:.1f} ms, {pod.outcome}: {pod.detail}", {}, at)
+        for pod in pods
+    ]
 
 
 def _shift_into(outer: Stretch, inner: Stretch) -> int:

@@ -55,7 +55,7 @@ class PodOutcome(_Data):
     """Seconds in the queue."""
 
 
-class CycleTrace(_Data):
+class CycleTrace(_Data, tag=True):
     trace_id: str
     reason: Reason
     status: str
@@ -82,3 +82,24 @@ class CycleTrace(_Data):
         parts = [self.merge, *(shard.work for shard in self.shards)]
         timed = sum(1 + len(point.plugins) for part in parts for point in part.points)
         return _STAGES + bool(self.wake) + _STAGES_A_SHARD * len(self.shards) + timed
+
+
+class AdmissionTrace(_Data, tag=True):
+    """One commit of the stage ahead of the active queue."""
+
+    trace_id: str
+    reason: Reason
+    revision: int
+    callers: list[str]
+    decide: Stretch
+    commit: Stretch
+    workloads: list[tuple[str, str]]
+    """Each key with what was decided."""
+    pods: list[PodOutcome]
+
+    @property
+    def spans(self) -> int:
+        return 3
+
+
+Trace = CycleTrace | AdmissionTrace

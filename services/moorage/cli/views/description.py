@@ -9,7 +9,7 @@ from moorage.cli.terminal import field, heading, note, print_yaml, say, table
 from moorage.cli.views.fullness import show_fullness
 from moorage.cli.views.listing import Stored, node_status, pod_status, taints, usage_by_node
 from moorage.cli.views.queues import show_progress
-from moorage.cli.views.workloads import describe_workload
+from moorage.cli.views.workloads import describe_gang, describe_workload, is_gang
 from moorage.client import Bound, Client, NodeUsage
 from moorage.client.watching import pod_state
 
@@ -33,6 +33,8 @@ def describe_objects(client: Client, targets: Targets) -> None:
             _describe_node(stored, usage.get(name), pods.get(name, []))
         elif stored["kind"] == "Workload":
             describe_workload(client, stored)
+        elif is_gang(stored):
+            describe_gang(client, stored)
         else:
             print_yaml(stored)
 

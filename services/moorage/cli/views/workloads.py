@@ -8,11 +8,12 @@ from moorage.cli.targets import Targets, reference_to
 from moorage.cli.terminal import field, print_data, say, some
 from moorage.client import Client, Shortage, WorkloadExplanation
 from moorage.objects.errors import InvalidInput
+from moorage.objects.gangs import QUEUE_LABEL
 from moorage.objects.kinds import KINDS
 from moorage.objects.kueue import Workload
 from moorage.objects.quantity import format_amount
 
-WORKLOAD_KINDS = ("Workload",)
+WORKLOAD_KINDS = ("Workload", "Job", "PodGroup")
 
 _STYLES = {"Admitted": "good", "Waiting": "attention"}
 
@@ -47,6 +48,19 @@ def describe_workload(client: Client, stored: dict[str, Any]) -> None:
     field("Created", workload.metadata.creation_timestamp)
 
 
+def is_gang(stored: dict[str, Any]) -> bool:
+    is_queued = stored["metadata"].get("labels", {}).get(QUEUE_LABEL)
+    return stored["kind"] == "PodGroup" or (stored["kind"] == "Job" and bool(is_queued))
+
+
+def describe_gang(client: Client, stored: dict[str, Any]) -> None:
+    show_workload(client.explain_workload(reference_to(stored)))
+    for name in ("minMember", "parallelism", "completions"):
+        if name in stored.get("spec", {}):
+            field(name[0].upper() + name[1:], f"{stored['spec'][name]:,}")
+    field("Created", stored["metadata"]["creationTimestamp"])
+
+
 def show_workload(found: WorkloadExplanation) -> None:
     subject = found.workload
     field(subject.kind, f"{subject.namespace}/{subject.name}", style="strong")
@@ -67,7 +81,7 @@ def show_workload(found: WorkloadExplanation) -> None:
         field("Quota", f"enough{by}", style="good")
     field("Flavors", *(_choice(name, chosen) for name, chosen in found.flavors.items()))
     if found.room:
-        field("Lacks room", found.room, style="attention")
+        field("Lacks room", *found.room.splitlines(), style="attention")
 
 
 def _choice(pod_set: str, flavors: dict[str, str]) -> str:

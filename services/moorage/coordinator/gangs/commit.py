@@ -25,6 +25,7 @@ class MoveWriter:
         self, transaction: Transaction, reading: Reading, upkeep: Upkeep, trace_id: str
     ) -> None:
         self.bound: dict[str, tuple[int, PodRecord, Placement]] = {}
+        self.now = reading.now
         self._transaction = transaction
         self._reading = reading
         self._upkeep = upkeep

@@ -1,6 +1,7 @@
 """Tries gangs on the nodes, and keeps the moves that are made until they are committed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -58,6 +59,17 @@ class NodeRoom:
             if move:
                 self._take_back(move)
         return move is not None
+
+    @contextmanager
+    def explaining(self) -> Iterator[dict[str, str]]:
+        """Meanwhile a failure is only noted here: the latest for each choice of flavors."""
+        reasons: dict[str, str] = {}
+        usual = self._on_failure
+        self._on_failure = lambda _, reason, *__: reasons.update({reason.split(":")[0]: reason})
+        try:
+            yield reasons
+        finally:
+            self._on_failure = usual
 
     def take(self, decision: Decision) -> bool:
         workload, changes = decision.workload, self._cluster.changes or []

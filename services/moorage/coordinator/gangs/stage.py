@@ -15,20 +15,21 @@ from moorage.coordinator.gangs.waking import Waking
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
 from moorage.coordinator.reservations import Reservations
+from moorage.coordinator.tracing import Draw, Tracer
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
 from moorage.framework.gang import Miss
-from moorage.framework.stopwatch import clock
 from moorage.objects import kueue
 from moorage.objects.decode import encode
 from moorage.quota import manifests
-from moorage.quota.workload import Workload
+from moorage.quota.workload import Decision, Workload
 from moorage.store import keys, records, writing
 from moorage.store.intake import load_stored
 from moorage.store.keys import Queue
 from moorage.store.reading import PAGE, Reading, read, read_pods
 from moorage.store.records import GATED, UNSCHEDULABLE, History, PodChange
 from moorage.store.transaction import Transaction
+from moorage.telemetry.laps import Laps
 
 _GANGS_A_TURN = 500
 _NANOSECONDS_A_TURN = 25_000_000
@@ -44,6 +45,7 @@ class Gangs:
         upkeep: Upkeep,
         reservations: Reservations,
         metrics: Metrics,
+        tracer: Tracer,
     ) -> None:
         self.room = NodeRoom(view, self._note_failure)
         self.on_workload: Callable[[str], None] = lambda _: None
@@ -53,11 +55,12 @@ class Gangs:
         self._upkeep = upkeep
         self._reservations = reservations
         self._metrics = metrics
+        self._tracer = tracer
         self._waking = Waking(view, parking)
         self._due: dict[Gang, None] = {}
         """Those whose waiting pods need no admission, and may fit."""
         self._untold: dict[Gang, None] = {}
-        self._started = 0
+        self._laps, self._draw = Laps(), Draw(sampled=False)
 
     @property
     def is_behind(self) -> bool:
@@ -113,7 +116,7 @@ class Gangs:
         if view.roster.waiting:
             reading = await read(view.store, [], sequences=view.roster.waiting)
             self.room.next_order = reading.sequence
-        self._started = clock()
+        self._laps = Laps()
 
     async def place(self) -> bool:
         """Binds pods that have quota or need none. Says whether any was tried."""
@@ -124,16 +127,28 @@ class Gangs:
             del self._due[gang]
             if gang not in self._view.roster.changed:
                 self._place(gang)
-            if clock() - self._started > _NANOSECONDS_A_TURN:
+            if self._laps.now() - self._laps.start > _NANOSECONDS_A_TURN:
                 break
         await self._commit()
         await self._view.catch_up()
         return True
 
-    def writer(self, transaction: Transaction, reading: Reading) -> MoveWriter:
-        return MoveWriter(transaction, reading, self._upkeep, "")
+    def finish_deciding(self) -> None:
+        self._laps.finish("decide")
+        gangs = (move.gang for move in self.room.moves if move.gang)
+        pods = [record for gang in gangs for record in gang.waiting.values()]
+        self._draw = self._tracer.draw(pods, self._laps)
 
-    def note_commit(self, transaction: Transaction, writer: MoveWriter, now: float) -> None:
+    def writer(self, transaction: Transaction, reading: Reading) -> MoveWriter:
+        return MoveWriter(transaction, reading, self._upkeep, self._draw.trace_id)
+
+    def note_commit(
+        self,
+        transaction: Transaction,
+        writer: MoveWriter,
+        revision: int,
+        decisions: Sequence[Decision] = (),
+    ) -> None:
         """After the view has heard of it."""
         for move in self.room.take_moves():
             if move.gang:
@@ -144,7 +159,10 @@ class Gangs:
         bound = [(record, placement) for _, record, placement in writer.bound.values()]
         for _, placement in bound:
             self._reservations.follow(placement)
-        self._metrics.count_gangs(bound, (clock() - self._started) / 1e9, now)
+        laps = self._laps
+        laps.finish("commit")
+        self._metrics.count_gangs(bound, laps.whole.seconds, writer.now)
+        self._tracer.finish_admission(self._draw, laps, revision, decisions, bound, writer.now)
 
     async def tell(self) -> bool:
         """Gives some waiting pods the latest word on their gang. Says whether there were any."""
@@ -211,6 +229,7 @@ class Gangs:
         view, room = self._view, self.room
         if not room.moves:
             return
+        self.finish_deciding()
         reading = await read(view.store, victims_of(room.moves))
         while room.moves:
             transaction = Transaction(self._lease, since=view.position.revision)
@@ -224,7 +243,7 @@ class Gangs:
                 revision, conflicts = await transaction.write(view.store)
                 if not conflicts:
                     view.note_commit(transaction, revision)
-                    self.note_commit(transaction, writer, reading.now)
+                    self.note_commit(transaction, writer, revision)
                     return
             while len(room.moves) > conflicts[0]:
                 if gang := room.undo_last().gang:

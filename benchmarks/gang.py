@@ -1,0 +1,71 @@
+"""How long a gang of 1,000 pods takes to bind on 5,000 nodes, through the real services."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from generated import Manifest, node, pod
+
+from moorage.client import Bound, Client
+from moorage.local.cluster import LocalCluster
+from moorage.objects.gangs import POD_GROUP_LABEL, QUEUE_LABEL
+from moorage.objects.kinds import KINDS
+
+NODES, PODS, RUNS = 5000, 1000, 5
+
+
+def manifest(kind: str, name: str, spec: Manifest, **labels: str) -> Manifest:
+    metadata = {"name": name, "labels": labels}
+    return {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def queue() -> list[Manifest]:
+    amounts = [{"name": "cpu", "nominalQuota": "1M"}, {"name": "memory", "nominalQuota": "1Pi"}]
+    group = {
+        "coveredResources": ["cpu", "memory"],
+        "flavors": [{"name": "a", "resources": amounts}],
+    }
+    return [
+        manifest("ResourceFlavor", "a", {"nodeLabels": {"pool": "a"}}),
+        manifest("ClusterQueue", "main", {"namespaceSelector": {}, "resourceGroups": [group]}),
+        manifest("LocalQueue", "main", {"clusterQueue": "main"}),
+    ]
+
+
+def pod_group(name: str) -> list[Manifest]:
+    pods = [pod(f"{name}-{index}", 8000) for index in range(PODS)]
+    for each in pods:
+        each["metadata"]["labels"] = {POD_GROUP_LABEL: name}
+    return [manifest("PodGroup", name, {"minMember": PODS}), *pods]
+
+
+def job(name: str, mode: str) -> list[Manifest]:
+    template = {"spec": pod(name, 8000)["spec"] | {"restartPolicy": "Never"}}
+    spec = {"parallelism": PODS, "completions": PODS, "completionMode": mode, "template": template}
+    return [manifest("Job", name, spec, **{QUEUE_LABEL: "main"})]
+
+
+def times(gangs: list[list[Manifest]]) -> Iterator[float]:
+    """From just before the Apply call until an open watch reports the last binding."""
+    with LocalCluster() as cluster, Client(cluster.wait_ready().server) as client:
+        client.apply([*queue(), *(node(f"node-{i}", 16, {"pool": "a"}) for i in range(NODES))])
+        # The first pod also opens the watch, and waits for the services to read the nodes.
+        events = client.watch(revision=client.apply([pod("first")]).revision)
+        next(event for event in events if isinstance(event.state, Bound))
+        for gang in gangs:
+            start = time.perf_counter()
+            client.apply(gang)
+            list(islice((event for event in events if isinstance(event.state, Bound)), PODS))
+            yield time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    names = [f"gang-{run}" for run in range(RUNS)]
+    for title, gangs in {
+        "PodGroup": [pod_group(name) for name in names],
+        "Job in a queue": [job(name, "NonIndexed") for name in names],
+        "indexed Job in a queue": [job(name, "Indexed") for name in names],
+    }.items():
+        runs = list(times(gangs))
+        print(f"{title}: median {statistics.median(runs):.2f} s, slowest {max(runs):.2f} s")
