@@ -96,12 +96,14 @@ class Upkeep:
         try:
             objects = [decode(action.manifest, log.warning) for action in actions]
             trace = view.trace_requests[controller]
-            await intake.apply(view.store, objects, lease=self._lease, orders=orders, trace=trace)
+            made, _ = await intake.apply(
+                view.store, objects, lease=self._lease, orders=orders, trace=trace, owner=controller
+            )
         except (InvalidInput, StoreFull) as error:
             log.error("%s %s cannot make its pods: %s", *controller, error)
             view.controllers.set_aside(controller)
         else:
-            self.created += sum(action.kind == "Pod" for action in actions)
+            self.created += sum(each.kind == "Pod" for each in made)
 
     async def _bury(self) -> bool:
         """Drops tombstones, now that nothing remains to be done about them."""

@@ -51,19 +51,26 @@ async def apply(
     lease: str = "",
     orders: Sequence[str] = (),
     trace: str = "",
+    owner: tuple[str, str] | None = None,
 ) -> tuple[list[Applied], int]:
     """Returns a revision at which the results were true, but for this call's own changes.
 
-    `orders` gives pods other places in line than the end. Raises InvalidObject.
+    `orders` gives pods other places in line than the end. With an `owner`, nothing is stored
+    unless that object still exists. Raises InvalidObject.
     """
     items = [item if isinstance(item, StoredConfig) else _named(item) for item in items]
     references = [_reference(item) for item in items]
     if len(set(references)) < len(references):
         kind, key = next(found for found in references if references.count(found) > 1)
         raise InvalidObject(f"{kind} {key}", "metadata.name", "is given twice in one call")
+    references += [owner] if owner else []
     for _ in range(_MAX_TRIES):
         reading = await read(connection, references, sequences=len(items), whole_kinds=_CLASSES)
         intake = _Intake(Transaction(lease), reading, items)
+        if owner:
+            if owner not in reading.objects:
+                return [], reading.revision
+            intake.transaction.expect(keys.objects(owner[0]), owner[1], reading.objects[owner])
         intake.transaction.trace = trace
         results = await paced(
             intake.put(item, reading.sequence + index, orders[index] if orders else "")
