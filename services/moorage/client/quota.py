@@ -73,7 +73,7 @@ class Stub(SchedulerStub):
     """The calls of both public services."""
 
     def __init__(self, channel: Any) -> None:
-        super().__init__(channel)
+        super().__init__(channel)  # type: ignore[call-arg]
         quota = QuotaStub(channel)
         self.GetTree, self.ExplainWorkload = quota.GetTree, quota.ExplainWorkload
 

@@ -45,7 +45,9 @@ class Admissions:
     async def step(self, pods_are_ready: bool = False) -> bool:
         """Does a bounded amount of work, and says whether there was any."""
         gangs = self.gangs
-        if gangs.wake(pods_are_ready):
+        if pods_are_ready and gangs.is_resting:
+            return False
+        if gangs.wake():
             self.quota.room_changed()
         is_behind, worked = gangs.is_behind, await gangs.follow()
         worked |= not is_behind and await gangs.place()
@@ -85,6 +87,7 @@ class Admissions:
         now, deadline = _microseconds(), clock() + _NANOSECONDS_A_TURN
         while self.quota.has_work and len(decisions) < _DECISIONS_A_TURN and clock() < deadline:
             decisions += self.quota.decide(now)
+        self.gangs.room.end_trial()
         return decisions
 
     async def _commit(self, decisions: list[Decision]) -> None:

@@ -1,7 +1,6 @@
 """Places a gang on the coordinator's copy, pod by pod over all nodes: enough of it, or none."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,16 +44,6 @@ class GangPlan:
     def undo(self, cluster: Cluster) -> None:
         while self.placements:
             self.placements.pop().undo(cluster)
-
-
-@contextmanager
-def unrecorded(cluster: Cluster) -> Iterator[None]:
-    """For changes that are taken back before it ends, which must wake nobody."""
-    recorded, cluster.changes = cluster.changes, None
-    try:
-        yield
-    finally:
-        cluster.changes = recorded
 
 
 def place_gang(

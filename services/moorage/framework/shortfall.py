@@ -55,7 +55,8 @@ def _scarcity(miss: Miss, applicants: Sequence[Applicant], least: int, cluster: 
 
 def _free(cluster: Cluster, resource: str) -> Ints:
     table, line = cluster.resources, cluster.resources.line(resource)
-    return NodeSet(cluster).take(np.maximum(table.allocatable[line] - table.requested[line], 0))
+    free: Ints = np.maximum(table.allocatable[line] - table.requested[line], 0)
+    return NodeSet(cluster).take(free)
 
 
 def _are_free(resource: str, amount: int) -> str:

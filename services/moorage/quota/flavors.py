@@ -156,7 +156,7 @@ class Assigner:
         taken: Amounts,
         excluded: frozenset[_Choice],
     ) -> tuple[str, list[Verdict]] | None:
-        options = []
+        options: list[tuple[tuple[int, ...], int, str, list[Verdict]]] = []
         for flavor in (quotas.name for quotas in group.flavors):
             if (pod_set.name, flavor) in excluded or why_not(pod_set, flavor, self._queue):
                 continue

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from moorage.cluster.residents import Resident
 from moorage.coordinator.gangs.roster import Gang
 from moorage.coordinator.gangs.seats import Seat, free_seats, in_line, seats_of
 from moorage.coordinator.view import View
-from moorage.framework.gang import Applicant, GangPlan, Miss, place_gang, unrecorded
+from moorage.framework.gang import Applicant, GangPlan, Miss, place_gang
 from moorage.framework.shortfall import lack_of, shortfall
 from moorage.framework.stopwatch import clock
 from moorage.objects.gangs import PodGroup
@@ -35,6 +36,13 @@ class Move:
     """Empty if the pods are evicted for nobody's sake."""
 
 
+class _Trial(NamedTuple):
+    question: tuple[Workload, Flavors, tuple[Workload, ...]]
+    move: Move
+    recorded: int
+    """How many of the cluster's changes came before it."""
+
+
 class _Unusable(Exception):
     """No node could be one of these flavors'."""
 
@@ -50,15 +58,28 @@ class NodeRoom:
         self._view = view
         self._cluster = view.cluster
         self._on_failure = on_failure
+        self._trial: _Trial | None = None
         self._decided: dict[int, Move] = {}
         """By the identity of the decision."""
 
     def fits(self, workload: Workload, flavors: Flavors, victims: Sequence[Workload]) -> bool:
-        with unrecorded(self._cluster):
-            move = self._admit(workload, flavors, victims)
-            if move:
-                self._take_back(move)
-        return move is not None
+        """A trial that succeeds stays in the cluster, since `take` often asks for the same next."""
+        question = workload, flavors, tuple(victims)
+        if self._trial is None or self._trial.question != question:
+            self.end_trial()
+            recorded = len(self._cluster.changes or ())
+            if move := self._admit(*question):
+                self._trial = _Trial(question, move, recorded)
+            else:
+                self._forget_changes(recorded)
+        return self._trial is not None
+
+    def end_trial(self) -> None:
+        """Call it after the quota core, before anything else looks at the cluster."""
+        if trial := self._trial:
+            self._trial = None
+            self._take_back(trial.move)
+            self._forget_changes(trial.recorded)
 
     @contextmanager
     def explaining(self) -> Iterator[dict[str, str]]:
@@ -69,18 +90,19 @@ class NodeRoom:
         try:
             yield reasons
         finally:
+            self.end_trial()
             self._on_failure = usual
 
     def take(self, decision: Decision) -> bool:
-        workload, changes = decision.workload, self._cluster.changes or []
         if isinstance(decision, Admit):
-            victims, recorded = [victim.workload for victim in decision.victims], len(changes)
-            move = self._admit(workload, decision.admission.flavors, victims)
-            if move is None:
-                del changes[recorded:]
+            victims = [victim.workload for victim in decision.victims]
+            self.fits(decision.workload, decision.admission.flavors, victims)
+            if self._trial is None:
                 return False
+            move, self._trial = self._trial.move, None
         else:
-            move = Move(None, self._evict([workload]))
+            self.end_trial()
+            move = Move(None, self._evict([decision.workload]))
         self._decided[id(decision)] = self._keep(move)
         return True
 
@@ -222,3 +244,8 @@ class NodeRoom:
         move.plan.undo(self._cluster)
         for resident in move.evicted:
             self._cluster.put_pod(resident.pod, resident.node, resident.order)
+
+    def _forget_changes(self, recorded: int) -> None:
+        """What has been taken back must wake nobody."""
+        if self._cluster.changes:
+            del self._cluster.changes[recorded:]

@@ -67,6 +67,11 @@ class Gangs:
         """Whether more has changed than one call to `follow` deals with."""
         return len(self._view.roster.changed) > _GANGS_A_TURN
 
+    @property
+    def is_resting(self) -> bool:
+        """Whether failed tries have used up their share of the time while other pods are ready."""
+        return self._waking.is_resting
+
     def with_pods(self, workload: Workload) -> Workload:
         """Completes the record of a Workload that stands for a gang."""
         if gang := self._view.roster.of_workload.get(workload.key):
@@ -78,9 +83,9 @@ class Gangs:
                 workload.held_back = workload.held_back or f"{gang.subject}: {reason}"
         return workload
 
-    def wake(self, pods_are_ready: bool) -> bool:
+    def wake(self) -> bool:
         """Says whether the nodes have changed in a way that could help a gang."""
-        woken = self._waking.wake(pods_are_ready)
+        woken = self._waking.wake()
         for gang in woken:
             self._consider(gang)
         return bool(woken)
@@ -170,11 +175,11 @@ class Gangs:
         self.room.judged = 0
         untold: dict[str, Gang] = {}
         while self._untold and len(untold) < PAGE:
-            gang = next(iter(self._untold))
+            gang, _ = self._untold.popitem()
             behind = (key for key in gang.waiting if gang.told.get(key, "") != gang.message)
             untold |= dict.fromkeys(islice(behind, PAGE - len(untold)), gang)
-            if len(untold) < PAGE:
-                del self._untold[gang]
+            if len(untold) == PAGE:
+                self._untold[gang] = None
         if not untold:
             return False
         reading, transaction = (

@@ -38,10 +38,12 @@ class Waking:
             self._awaited[event][gang] = None
         self._rested_at = max(self._rested_at, clock()) + _REST * wasted
 
-    def wake(self, pods_are_ready: bool) -> list[Gang]:
+    @property
+    def is_resting(self) -> bool:
+        return clock() < self._rested_at
+
+    def wake(self) -> list[Gang]:
         if not self._view.roster.waiting and not self._awaited:
-            return []
-        if pods_are_ready and clock() < self._rested_at:
             return []
         parking, now = self._parking, time.monotonic()
         parking.park([])
