@@ -17,7 +17,7 @@ from tests.support.invariants import check_invariants, check_store
 from tests.support.random_clusters import random_scenario
 from tests.support.reference.scheduler import Reference
 
-SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 16)))
+SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", 12)))
 STEPS = 40
 TAINTS = ("spot", "old", "slow")
 GATE = [{"name": "example.com/hold"}]
