@@ -24,7 +24,8 @@ class Cluster:
         obj = m.decoded(document)
         stored = self.objects.get((obj.kind, obj.key))
         uid = stored.metadata.uid if stored else f"uid-{next(self.uids)}"
-        self.store(replace(obj, metadata=replace(obj.metadata, uid=uid)))
+        changes = stored.metadata.generation + (stored.spec != obj.spec) if stored else 0
+        self.store(replace(obj, metadata=replace(obj.metadata, uid=uid, generation=changes)))
 
     def store(self, obj):
         self.objects[obj.kind, obj.key] = obj
@@ -228,6 +229,15 @@ def test_a_dump_that_arrives_one_object_at_a_time_keeps_its_own_pods():
     for document in dumped_deployment(2, range(2)):
         cluster.apply(document)
     assert cluster.names == ["web-7d9f8c-x0", "web-7d9f8c-x1"]
+
+
+@pytest.mark.parametrize("kind", ["ReplicaSet", "ReplicationController", "StatefulSet"])
+def test_given_pods_beyond_the_replicas_stay_until_the_spec_changes(kind):
+    given = [m.pod(name, owner=f"{kind}/web") for name in ("one", "two")]
+    cluster = Cluster(m.controller(kind, "web", replicas=0), *given)
+    assert len(cluster.pods) == 2
+    cluster.apply(m.controller(kind, "web", replicas=1))
+    assert len(cluster.pods) == 1
 
 
 def test_a_terminating_pod_is_not_counted():

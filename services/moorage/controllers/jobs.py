@@ -22,7 +22,7 @@ def plan_job(job: Job, ref: Ref, state: State) -> Iterator[Action]:
         return
     missing = _wanted(job, group, prefix) - len(group.active)
     if missing < 0:
-        yield from surplus(group.active, -missing, prefix)
+        yield from surplus(group.active, -missing, prefix, job)
     elif missing:
         indexed = job.spec.completion_mode == "Indexed"
         ordinals = _open_indexes(job, group, prefix) if indexed else free_ordinals(prefix, state)

@@ -23,14 +23,23 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
     stored = {r: owner for r in below if isinstance(owner := state.controllers.get(r), ReplicaSet)}
     # Pods whose ReplicaSet was left out of a dump count as the Deployment's own.
     groups = [state.group(r) for r in below if r not in stored]
-    replicas, paused = deployment.spec.replicas, deployment.spec.paused
+    replicas, meta = deployment.spec.replicas, deployment.metadata
+    # A dump that was taken in the middle of a rollout stays as it is until the spec changes.
+    is_as_dumped = meta.resource_version and not meta.generation
+    kept = [
+        r
+        for r in stored
+        if deployment.spec.paused or (is_as_dumped and stored[r].metadata.resource_version)
+    ]
+    paused = deployment.spec.paused or bool(kept)
 
-    matching = [r for r in stored if paused or state.revisions[r] == state.revisions[ref]]
+    matching = kept or [r for r in stored if state.revisions[r] == state.revisions[ref]]
     # Templates that differ only in what is not kept, such as env, look alike. Prefer a real
     # cluster's ReplicaSet to one that was made while its dump was still arriving.
     chosen = max(
         matching,
         key=lambda r: (
+            state.revisions[r] == state.revisions[ref],
             bool(stored[r].spec.replicas),
             bool(stored[r].metadata.resource_version),
             stored[r].metadata.creation_timestamp,
@@ -38,12 +47,15 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
         default=None,
     )
     for old in stored:
-        if old != chosen and not paused and (stored[old].spec.replicas or state.group(old).active):
+        if (
+            old != chosen
+            and old not in kept
+            and (stored[old].spec.replicas or state.group(old).active)
+        ):
             # Its pods go with it, and the rest is planned once they have.
             yield Delete(*old)
             return
-    if paused:
-        groups += [state.group(r) for r in stored if r != chosen]
+    groups += [state.group(r) for r in kept if r != chosen]
 
     if chosen:
         current = stored[chosen]
@@ -65,8 +77,13 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
     yield from _scale(current, deployment, groups, replicas, state)
 
 
-def surplus(pods: dict[str, Member], number: int, own_prefix: str) -> list[Delete]:
-    """The pods to remove: unbound ones first, then those made here, the latest first."""
+def surplus(pods: dict[str, Member], number: int, own_prefix: str, top: Controller) -> list[Delete]:
+    """The pods to remove: unbound ones first, then those made here, the latest first.
+
+    Pods that a client gave are removed only once the controller's spec has been changed.
+    """
+    if not top.metadata.generation:
+        pods = {key: pod for key, pod in pods.items() if key.removeprefix(own_prefix).isdigit()}
 
     def expendability(key: str) -> tuple[bool, bool, int, str]:
         return not pods[key].node, key.startswith(own_prefix), len(key), key
@@ -92,6 +109,6 @@ def _scale(
     prefix = numbered_prefix(owner)
     if missing < 0:
         pods = {key: member for group in groups for key, member in group.active.items()}
-        yield from surplus(pods, -missing, prefix)
+        yield from surplus(pods, -missing, prefix, top)
     for ordinal in islice(free_ordinals(prefix, state), max(missing, 0)):
         yield create(plain_pod(owner, f"{name_in(prefix)}{ordinal}"), top, ordinal)

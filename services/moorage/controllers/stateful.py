@@ -11,11 +11,13 @@ from moorage.objects.controllers import StatefulSet
 def plan_stateful_set(owner: StatefulSet, ref: Ref, state: State) -> Iterator[Action]:
     group = state.group(ref)
     wanted = {f"{owner.key}-{ordinal}": ordinal for ordinal in ordinals_of(owner)}
+    # Pods that a client gave beyond the ordinals stay until the spec is changed.
+    was_changed = bool(owner.metadata.generation)
     unwanted = [
         key
         for key, member in group.members.items()
         if not member.terminating
-        and (key not in wanted or key in group.outdated or key not in group.active)
+        and (key in group.outdated or (key not in group.active if key in wanted else was_changed))
     ]
     if unwanted:
         unwanted.sort(key=lambda key: (len(key), key), reverse=True)

@@ -32,7 +32,7 @@ _SHARED_SOURCES = """azureFile cephfs fc flexVolume flocker glusterfs hostPath n
 # A type also ignores what its bases do.
 _IGNORED: dict[type[meta.Model], str] = {
     meta.Object: "apiVersion kind status",
-    meta.ObjectMeta: """selfLink generation deletionGracePeriodSeconds finalizers managedFields
+    meta.ObjectMeta: """selfLink deletionGracePeriodSeconds finalizers managedFields
         clusterName""",
     meta.OwnerReference: "blockOwnerDeletion",
     rules.Taint: "timeAdded",

@@ -35,6 +35,8 @@ class ObjectMeta(Model, frozen=True, kw_only=True):
     uid: str = ""
     # Set only on an object that came from a real cluster, which has admitted it already.
     resource_version: str = ""
+    # How often a controller's spec has changed since it was stored here.
+    generation: int = 0
     creation_timestamp: Timestamp = ""
     deletion_timestamp: Timestamp = ""
     labels: Labels = field(default_factory=dict)

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.objects import admission
+from moorage.objects.controllers import Controller
 from moorage.objects.decode import encode, load
 from moorage.objects.errors import InvalidObject
 from moorage.objects.meta import Object
@@ -145,7 +146,7 @@ class _Intake:
         if isinstance(item, StoredConfig):
             manifest = msgspec.json.encode(item, order="deterministic")
         else:
-            obj = _updated(load(kind, old), item) if old else item
+            obj = _updated(load(kind, old) if old else None, item)
             obj = stamped(obj, self._reading.now)
             manifest, uid = encode(obj), obj.metadata.uid
         if manifest == old:
@@ -211,10 +212,12 @@ def _new_uid() -> str:
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
 
 
-def _updated(old: Object, new: Object) -> Object:
-    meta = new.metadata
-    if meta.uid not in ("", old.metadata.uid):
-        return new
+def _updated(old: Object | None, new: Object) -> Object:
+    meta = replace(new.metadata, generation=0)
+    if old is None or meta.uid not in ("", old.metadata.uid):
+        return replace(new, metadata=meta)
+    if isinstance(old, Controller) and isinstance(new, Controller):
+        meta = replace(meta, generation=old.metadata.generation + (old.spec != new.spec))
     meta = replace(meta, uid=old.metadata.uid, creation_timestamp=old.metadata.creation_timestamp)
     return keep_binding(old, replace(new, metadata=meta))
 
