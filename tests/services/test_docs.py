@@ -4,7 +4,6 @@ import re
 
 from moorage import extend
 from moorage.config.model import PERIODS, Config
-from moorage.framework.parked import awaited_by
 from moorage.plugins.registry import BUILT_IN
 from tests.support.programs import ROOT
 
@@ -22,7 +21,7 @@ def test_the_table_of_events_lists_what_wakes_each_plugins_pods():
         name: set(re.findall("`(.*?)`", row[0])) for name, row in table("What wakes a pod").items()
     }
     assert listed == {
-        name: awaited_by(plugin)
+        name: plugin.wakes_on
         for name, plugin in BUILT_IN.items()
         if any(map(plugin.overrides, ("pre_enqueue", "pre_filter", "filter", "post_filter")))
     }

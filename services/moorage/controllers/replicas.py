@@ -26,11 +26,9 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
     replicas, meta = deployment.spec.replicas, deployment.metadata
     # A dump that was taken in the middle of a rollout stays as it is until the spec changes.
     is_as_dumped = meta.resource_version and not meta.generation
-    kept = [
-        r
-        for r in stored
-        if deployment.spec.paused or (is_as_dumped and stored[r].metadata.resource_version)
-    ]
+    in_use = [r for r in stored if stored[r].spec.replicas or state.group(r).active]
+    dumped = [r for r in in_use if is_as_dumped and stored[r].metadata.resource_version]
+    kept = list(stored) if deployment.spec.paused else dumped
     paused = deployment.spec.paused or bool(kept)
 
     matching = kept or [r for r in stored if state.revisions[r] == state.revisions[ref]]
@@ -46,12 +44,8 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
         ),
         default=None,
     )
-    for old in stored:
-        if (
-            old != chosen
-            and old not in kept
-            and (stored[old].spec.replicas or state.group(old).active)
-        ):
+    for old in in_use:
+        if old != chosen and old not in kept:
             # Its pods go with it, and the rest is planned once they have.
             yield Delete(*old)
             return

@@ -30,13 +30,6 @@ log = logging.getLogger(__name__)
 _MAX_CHANGES = 2048
 
 
-def awaited_by(plugin: Plugin | type[Plugin]) -> frozenset[Event]:
-    """Whether pods may be evicted also depends on how many of their kind run on other nodes."""
-    if plugin.overrides("at_best"):
-        return plugin.wakes_on | {Event.POD_ADDED, Event.NODE_ADDED}
-    return plugin.wakes_on
-
-
 HintTimes = defaultdict[tuple[str, str, bool], list[int]]
 """Nanoseconds by plugin, event and answer."""
 
@@ -112,7 +105,7 @@ class ParkedPods:
         if failure is NO_NODES:
             return frozenset([Event.NODE_ADDED])
         plugins = self._plugins(shape, failure).values()
-        return frozenset().union(*map(awaited_by, plugins))
+        return frozenset().union(*(plugin.wakes_on for plugin in plugins))
 
     def park(self, key: str, shape: PodShape, failure: Failure) -> None:
         """The pod must have failed after all changes shown so far, and before any to come."""
@@ -236,8 +229,7 @@ class _Scope:
             self._cause, self._names = changes[-1].event, None
         # What needs no hint is the same for every shape, so it is worked out once.
         for name, plugin in sorted(bucket.plugins.items()):
-            events = awaited_by(plugin)
-            awaited = [change for change in changes if change.event in events]
+            awaited = [change for change in changes if change.event in plugin.wakes_on]
             if plugin.overrides("hint"):
                 self._hinted.append((name, plugin, awaited))
             else:
@@ -275,7 +267,7 @@ def _widen(
 ) -> tuple[Event | None, set[str] | None]:
     if names is None:
         return cause, None
-    more, is_local = set(), plugin.node_local and not plugin.overrides("at_best")
+    more, is_local = set(), plugin.node_local
     for change in changes:
         cause = change.event
         if not (is_local and change.node):

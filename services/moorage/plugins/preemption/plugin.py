@@ -34,8 +34,16 @@ class DefaultPreemption(Plugin):
 
     Args = DefaultPreemptionArgs
     args: DefaultPreemptionArgs
-    node_local = True
-    wakes_on = frozenset([Event.POD_DELETED, Event.POD_RELABELLED, Event.BUDGET_CHANGED])
+    # A budget's allowance also depends on how many of its pods run on other nodes.
+    wakes_on = frozenset(
+        [
+            Event.POD_ADDED,
+            Event.POD_DELETED,
+            Event.POD_RELABELLED,
+            Event.NODE_ADDED,
+            Event.BUDGET_CHANGED,
+        ]
+    )
     also_at = frozenset([Point.PRE_ENQUEUE])
 
     def at_best(self, pod: PodShape, nodes: NodeSet) -> WithoutLowerPods | None:
