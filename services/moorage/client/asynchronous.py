@@ -28,7 +28,7 @@ class AsyncClient:
         self._server = server
         self._timeout = timeout
         self._channel = grpc.aio.insecure_channel(server, CHANNEL_OPTIONS)
-        self._stub = quota.Stub(self._channel)
+        self._stub: Any = quota.Stub(self._channel)
 
     async def __aenter__(self) -> Self:
         return self
