@@ -40,12 +40,14 @@ class Service:
         self._metrics = Metrics(host)
         self._tracer = Tracer(host)
         self._lease = ""
+        self._has_loaded = False
         self.leader: Leader | None = None
         quota = QuotaAnswers(self._between_cycles)
         add_QuotaServicer_to_server(quota, host.server)  # type: ignore[arg-type]
         add_CoordinatorServicer_to_server(self, host.server)  # type: ignore[arg-type]
 
     async def run(self) -> None:
+        problem = ""
         while True:
             try:
                 await self._serve_a_term()
@@ -53,13 +55,16 @@ class Service:
                 raise
             except StoreError as error:
                 # Whatever was under way, a reload and a new lease make its outcome irrelevant.
-                log.warning("reloading: %s", error)
+                if self._has_loaded or str(error) != problem:
+                    log.warning("reloading: %s", error)
+                self._has_loaded, problem = False, str(error)
                 await asyncio.sleep(_POLL)
 
     async def _serve_a_term(self) -> None:
         host, heartbeat = self._host, self._host.heartbeat
         view = View(host.store, host.settings.seed)
         await view.load()
+        self._has_loaded = True
         lease = secrets.token_hex(16)
         while not await presence.acquire(host.store, lease, self._lease, heartbeat.service.address):
             await asyncio.sleep(_POLL)

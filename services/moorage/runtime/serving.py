@@ -78,8 +78,10 @@ async def serving(role: Role, make: MakeService, settings: Settings) -> AsyncIte
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
+    # A library that is waiting with a time limit can swallow one cancellation.
+    while not task.done():
+        task.cancel()
+        await asyncio.wait([task], timeout=_GRACE)
 
 
 async def _open_store(settings: Settings, stack: AsyncExitStack) -> Connection:
