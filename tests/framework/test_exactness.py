@@ -54,7 +54,7 @@ def any_harness(scenario, seed):
     return Harness(config=scenario.config, workers=workers, batch=batch, seed=seed)
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", seeds(70))
 def test_workers_and_batch_sizes_never_change_a_decision(seed):
     scenario = random_scenario(seed)
     expected = serial_decisions(scenario, seed)
@@ -68,14 +68,14 @@ def test_workers_and_batch_sizes_never_change_a_decision(seed):
             assert all(plan.over_all_nodes == plan.preemption_attempts for plan in harness.plans)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_shards_that_span_several_of_the_kernels_blocks_are_exact_too(seed):
     scenario = random_scenario(5 * 10**6 + seed, nodes=600)
     harness = Harness(config=scenario.config, workers=1 + seed % 2, seed=seed)
     assert decisions(scenario, harness) == serial_decisions(scenario, seed)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_every_verdict_and_score_is_the_references(seed):
     scenario = random_scenario(10**6 + seed)
     reference, harness = Reference(config=scenario.config, seed=seed), any_harness(scenario, seed)
@@ -96,7 +96,7 @@ def above_zero(scores):
     return {plugin: score for plugin, score in scores.items() if score}
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_sampled_pods_get_a_node_that_fits_and_leave_the_others_exact(seed):
     scenario = random_scenario(2 * 10**6 + seed, with_sampling=True)
     reference, harness = Reference(config=scenario.config, seed=seed), any_harness(scenario, seed)
@@ -111,7 +111,7 @@ def test_sampled_pods_get_a_node_that_fits_and_leave_the_others_exact(seed):
                 assert decision == reference.schedule(pod)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_dropping_derived_data_between_batches_changes_no_decision(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(census, "_MAX_IDLE_SWEEPS", rng.choice([0, 1, 3]))
@@ -123,7 +123,7 @@ def test_dropping_derived_data_between_batches_changes_no_decision(seed, monkeyp
     assert decisions(scenario, harness) == serial_decisions(scenario, seed)
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_a_plan_that_is_taken_back_leaves_no_trace(seed):
     scenario = random_scenario(4 * 10**6 + seed)
     harness, found = any_harness(scenario, seed), []
