@@ -136,10 +136,10 @@ def _list_best(
             best_rows[number], highest[number], ties[number] = row, totals[i], tie
     entries = np.empty((count, 2), np.int64)
     found = 0
-    for number in range(count):
-        if sizes[number]:
-            listed[best_rows[number]] = True
-            entries[found, 0], entries[found, 1] = best_rows[number], sizes[number] - 1
+    for each in range(count):
+        if sizes[each]:
+            listed[best_rows[each]] = True
+            entries[found, 0], entries[found, 1] = best_rows[each], sizes[each] - 1
             found += 1
     return entries[:found]
 
