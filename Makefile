@@ -54,6 +54,8 @@ $(BIN)/pip:
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
+	@# pip compiles no bytecode for an editable install, and Python may be set not to save any.
+	@$(BIN)/python -m compileall -q services
 	@touch $@
 
 .venv/.installed-dev: .venv/.installed

@@ -34,7 +34,7 @@ from moorage.store.records import PodChange
 Answer = TypeVar("Answer")
 _Job = tuple[Callable[["Leader"], Awaitable[Any]], asyncio.Future[Any]]
 
-_WAKING_SHARE = 0.05
+_WAKING_SHARE = 0.02
 """Of the time that cycles take, while pods are ready."""
 _IDLE_WAKING_NANOSECONDS = 5_000_000
 _WORKER_LAG = 0.05

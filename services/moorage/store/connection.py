@@ -70,12 +70,12 @@ class Connection:
         command = self._command(function, arguments)
         with translated_errors():
             try:
-                return await self._send(command)
+                return (await self.send(command))[0]
             except redis.ResponseError as error:
                 if not _was_wiped(error):
                     raise
             await self.open()
-            return await self._send(command)
+            return (await self.send(command))[0]
 
     def call_blocking(self, function: str, *arguments: Any) -> Any:
         command = self._command(function, arguments)
@@ -88,13 +88,21 @@ class Connection:
             self.blocking.function_load(_library()[1], replace=True)
             return self.blocking.execute_command(*command)
 
-    async def _send(self, command: tuple[Any, ...]) -> Any:
-        # `execute_command` looks at each argument in Python, which doubles the cost of a write.
+    async def send(self, *commands: tuple[Any, ...]) -> list[Any]:
+        """One round trip, with the replies as Redis gives them. Raises redis-py's errors.
+
+        `execute_command` and pipelines look at each argument in Python, which doubles the cost.
+        """
         pool = self.client.connection_pool
         link = await pool.get_connection()
         try:
-            await link.send_packed_command(hiredis.pack_command(command))
-            return await link.read_response()
+            await link.send_packed_command([hiredis.pack_command(each) for each in commands])
+            return [await link.read_response() for _ in commands]
+        except redis.ResponseError:
+            if len(commands) > 1:
+                # The other replies must not be left for the link's next user.
+                await link.disconnect()
+            raise
         finally:
             await pool.release(link)
 

@@ -46,18 +46,18 @@ async def entries_after(
     """The next few entries. With `wait`, an empty answer takes a second or two. Raises LogGap."""
     log, after = connection.prefix + keys.LOG, position.revision
     count = _ENTRIES if until is None else min(_ENTRIES, until - after)
-    block = int(_LONGEST_BLOCK * 1000) if wait else None
+    block = ("BLOCK", int(_LONGEST_BLOCK * 1000)) if wait else ()
     with translated_errors():
-        async with connection.client.pipeline(transaction=False) as pipeline:
-            pipeline.xread({log: f"{after}-0"}, count=count, block=block)
-            pipeline.hmget(connection.prefix + keys.META, "epoch", "revision")
-            streams, (epoch, revision) = await pipeline.execute()
+        streams, (epoch, revision) = await connection.send(
+            ("XREAD", "COUNT", count, *block, "STREAMS", log, f"{after}-0"),
+            ("HMGET", connection.prefix + keys.META, "epoch", "revision"),
+        )
     if epoch != position.epoch.encode() or int(revision) < max(after, until or 0):
         raise LogGap("the store was emptied or went back in time")
     entries = [
-        Entry(int(number.partition(b"-")[0]), fields[b"changes"])
-        for _, items in streams
-        for number, fields in items
+        Entry(int(number.partition(b"-")[0]), payload)
+        for _, items in streams or ()
+        for number, (_, payload) in items
     ]
     # Reading from a trimmed position silently skips ahead.
     if (entries and entries[0].revision != after + 1) or (until and not entries):
