@@ -1,0 +1,1 @@
+"""Keeps the store a copy of a Kubernetes cluster, and carries placements out there."""

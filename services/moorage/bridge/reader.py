@@ -1,0 +1,149 @@
+"""Everything that is read from a cluster. A Reader has no way to change one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from moorage.bridge.connection import Connection
+from moorage.bridge.errors import Declined
+from moorage.bridge.resources import BUILT_IN, OPTIONAL, Resource, root_of
+from moorage.objects import kueue
+from moorage.objects.kinds import KINDS
+
+Manifest = dict[str, Any]
+Item = TypeVar("Item")
+
+PAGE_SIZE = 500
+# A connection can die in silence. The server ends each watch after this long, so that one which
+# outlasts it is known to be dead.
+WATCH_SECONDS = 30
+_WATCH_SLACK = 5
+_THROTTLED_TRIES = 10
+_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+class WatchEvent(msgspec.Struct):
+    type: str
+    object: Manifest
+
+
+_EVENTS = msgspec.json.Decoder(WatchEvent)
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None, context: str | None) -> AsyncIterator[Connection]:
+    """Without a file: $KUBECONFIG, then the pod's service account, then ~/.kube/config."""
+    connection = Connection(kubeconfig, context)
+    await connection.open()
+    try:
+        yield connection
+    finally:
+        await connection.close()
+
+
+class Reader:
+    """Its methods raise ClusterError."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def get(self, path: str, query: Mapping[str, str] | None = None) -> Manifest:
+        tries = 0
+        while True:
+            try:
+                async with self._connection.answered():
+                    response = await self._connection.send("GET", path, query)
+                    return msgspec.json.decode(await response.read(), type=Manifest)
+            except Declined as error:
+                tries += 1
+                if error.status != HTTPStatus.TOO_MANY_REQUESTS or tries == _THROTTLED_TRIES:
+                    raise
+                await asyncio.sleep(error.retry_after or 1)
+
+    async def find(self, path: str) -> Manifest | None:
+        try:
+            return await self.get(path)
+        except Declined as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    async def cluster_id(self) -> str:
+        return str((await self.get("/api/v1/namespaces/kube-system"))["metadata"]["uid"])
+
+    async def served(self) -> list[Resource]:
+        """The kinds that scheduling reads and the cluster has, dependencies first."""
+        plurals: dict[str, list[str]] = {}
+        for version in {resource.api_version for resource in OPTIONAL}:
+            listed = await self.find(root_of(version)) or {}
+            plurals[version] = [entry["name"] for entry in listed.get("resources") or ()]
+        found = {resource.kind: resource for resource in BUILT_IN}
+        for resource in OPTIONAL:
+            if KINDS[resource.kind].plural in plurals[resource.api_version]:
+                found.setdefault(resource.kind, resource)
+        return sorted(found.values(), key=lambda r: (KINDS[r.kind].rank, r.kind == "Pod"))
+
+    async def kueue_runs(self) -> bool:
+        """Its definitions may be installed alone, but its webhooks come with its controller."""
+        return any(
+            kueue.GROUP in rule.get("apiGroups", ())
+            for configuration in (await self.get(_WEBHOOKS))["items"]
+            for webhook in configuration.get("webhooks", ())
+            for rule in webhook.get("rules", ())
+        )
+
+    async def list_all(
+        self, resource: Resource, convert: Callable[[Manifest], Item]
+    ) -> tuple[list[Item], str]:
+        """All objects of a kind at one resource version, and that version.
+
+        Only one page is held unconverted. `convert` may see an object twice, since a list whose
+        continue token has expired is begun again.
+        """
+        items: list[Item] = []
+        query = {"limit": str(PAGE_SIZE)}
+        names = {"apiVersion": resource.api_version, "kind": resource.kind}
+        while True:
+            try:
+                page = await self.get(resource.path(), query)
+            except Declined as error:
+                if error.status != HTTPStatus.GONE or not query.pop("continue", None):
+                    raise
+                items.clear()
+                continue
+            items += [convert(names | item) for item in page["items"] or ()]
+            if not (token := page["metadata"].get("continue")):
+                return items, page["metadata"]["resourceVersion"]
+            query["continue"] = token
+
+    async def watch(self, resource: Resource, version: str) -> AsyncIterator[list[WatchEvent]]:
+        """The events after `version` as they arrive, bookmarks too, until the server ends it.
+
+        The first list is empty, and says that the watch was accepted.
+        """
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        seconds = WATCH_SECONDS + _WATCH_SLACK
+        async with (
+            self._connection.answered(),
+            await self._connection.send("GET", resource.path(), query, seconds=seconds) as response,
+        ):
+            yield []
+            rest = b""
+            async for chunk in response.content.iter_any():
+                lines, _, rest = (rest + chunk).rpartition(b"\n")
+                events = _EVENTS.decode_lines(lines)
+                if events and events[-1].type == "ERROR":
+                    yield events[:-1]
+                    status = events[-1].object
+                    raise Declined(status.get("code", 0), status.get("message", ""))
+                yield events

@@ -1,0 +1,40 @@
+"""Which kinds of object are copied, and where a cluster serves them."""
+
+from typing import NamedTuple
+
+from moorage.objects import kueue, kueue_v1beta1
+from moorage.objects.kinds import KINDS
+
+# The cluster's own controllers make their pods, and no plugin reads them.
+_UNREAD = ("Deployment", "DaemonSet")
+
+
+class Resource(NamedTuple):
+    kind: str
+    api_version: str
+
+    def path(self, key: str = "") -> str:
+        """Of the object with this key, or without one of all objects of the kind."""
+        namespace, _, name = key.rpartition("/")
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        path = f"{root_of(self.api_version)}{scope}/{KINDS[self.kind].plural}"
+        return f"{path}/{name}" if name else path
+
+
+def root_of(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+_READ = [kind for kind in KINDS.values() if kind.name not in _UNREAD]
+_CUSTOM = [kind for kind in _READ if kind.group.endswith(".x-k8s.io")]
+
+BUILT_IN = tuple(Resource(kind.name, kind.api_version) for kind in _READ if kind not in _CUSTOM)
+OPTIONAL = (
+    *(Resource(kind.name, kind.api_version) for kind in _CUSTOM),
+    *(Resource(k.name, kueue_v1beta1.API_VERSION) for k in _CUSTOM if k.group == kueue.GROUP),
+)
+"""Those that need a definition installed. Of two versions, the preferred one comes first."""
+
+PODS = Resource("Pod", "v1")
+VOLUMES = Resource("PersistentVolume", "v1")
+CLAIMS = Resource("PersistentVolumeClaim", "v1")
