@@ -15,6 +15,8 @@ x-service: &service
     MOORAGE_REDIS: redis://redis:6379
     MOORAGE_LISTEN: 0.0.0.0:7070
     MOORAGE_METRICS_LISTEN: 0.0.0.0:9090
+    # No TLS or tokens: ports are published on loopback only. See docs/security.md.
+    MOORAGE_INSECURE: "true"
   depends_on:
     redis: {condition: service_healthy}
   healthcheck:

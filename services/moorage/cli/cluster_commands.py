@@ -1,20 +1,27 @@
 """The flags of the commands that run services. Each imports its work only when it is called."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
+from moorage.cli.option_groups import grouped
+from moorage.cli.options import (
+    DEFAULT_ADDRESS,
+    Listen,
+    LogLevel,
+    RedisAccess,
+    ServiceAccess,
+    ServiceSettings,
+)
+from moorage.runtime.settings import Role, Settings
 
-DEFAULT_ADDRESS = "127.0.0.1:7070"
 MOST_WORKERS = 64
 
 app = typer.Typer()
 
-Level = Literal["debug", "info", "warning", "error"]
-LogLevel = Annotated[Level, Option(envvar="MOORAGE_LOG_LEVEL", help="The least that is logged.")]
 Workers = Annotated[int, Option(min=1, max=MOST_WORKERS, metavar="N", help="How many workers.")]
 Config = Annotated[str | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")]
 Seed = Annotated[
@@ -22,28 +29,6 @@ Seed = Annotated[
     Option(
         min=0, max=2**63 - 1, metavar="N", envvar="MOORAGE_SEED", help="Breaks ties between nodes."
     ),
-]
-Redis = Annotated[
-    str, Option(metavar="URL", envvar="MOORAGE_REDIS", help="The Redis that holds the cluster.")
-]
-Prefix = Annotated[
-    str,
-    Option(metavar="NAME", envvar="MOORAGE_PREFIX", help="Tells clusters in one Redis apart."),
-]
-Listen = Annotated[
-    str,
-    Option(metavar="HOST:PORT", envvar="MOORAGE_LISTEN", help="For gRPC; port 0 means a free one."),
-]
-Advertise = Annotated[
-    str | None,
-    Option(
-        metavar="HOST",
-        envvar="MOORAGE_ADVERTISE",
-        help="Where other services reach this one, if not where it listens.",
-    ),
-]
-MetricsListen = Annotated[
-    str, Option(metavar="HOST:PORT", envvar="MOORAGE_METRICS_LISTEN", help="For /metrics.")
 ]
 MaxBatch = Annotated[
     int,
@@ -64,6 +49,7 @@ TraceRate = Annotated[
 
 
 @app.command()
+@grouped
 def simulate(
     steps: Annotated[
         list[str],
@@ -95,6 +81,8 @@ def simulate(
     ] = "table",
     trace_rate: TraceRate = Settings.trace_rate,
     log_level: LogLevel = "warning",
+    *,
+    complete_url: RedisAccess,
 ) -> None:
     """Play manifests against a private cluster."""
     from moorage.local.cluster import LocalCluster
@@ -102,7 +90,7 @@ def simulate(
     # The services start while this process imports the rest and reads the files.
     with LocalCluster(
         workers=workers,
-        redis=redis,
+        redis=redis and complete_url(redis),
         seed=seed,
         stepped=True,
         log_level=log_level,
@@ -122,6 +110,7 @@ def simulate(
 
 
 @app.command()
+@grouped
 def up(
     listen: Listen = DEFAULT_ADDRESS,
     workers: Workers = 2,
@@ -139,6 +128,9 @@ def up(
         bool, Option("--jaeger", help="Start jaeger-all-in-one from PATH, and send traces to it.")
     ] = False,
     log_level: LogLevel = "warning",
+    *,
+    complete_url: RedisAccess,
+    access: ServiceAccess,
 ) -> None:
     """Run a local cluster in the foreground."""
     if data_dir and redis:
@@ -148,25 +140,22 @@ def up(
 
     cluster = LocalCluster(
         workers,
-        redis,
+        redis and complete_url(redis),
         data_dir,
         listen,
         seed,
         log_level=log_level,
         trace_rate=trace_rate,
         jaeger=jaeger,
+        access=access,
     )
     run_cluster(cluster, config, describe_state(data_dir, redis))
 
 
 @app.command()
+@grouped
 def queue(
-    redis: Redis,
-    listen: Listen = ANY_LOOPBACK_PORT,
-    advertise: Advertise = None,
-    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
-    prefix: Prefix = Settings.prefix,
-    log_level: LogLevel = "info",
+    settings: ServiceSettings,
     jaeger_url: Annotated[
         str | None,
         Option(
@@ -175,35 +164,22 @@ def queue(
     ] = None,
 ) -> None:
     """Run a queue service, which serves the API."""
-    _serve(
-        "queue",
-        Settings(
-            redis, prefix, listen, advertise, metrics_listen, log_level, jaeger_url=jaeger_url
-        ),
-    )
+    _serve("queue", replace(settings, jaeger_url=jaeger_url))
 
 
 @app.command()
+@grouped
 def worker(
-    redis: Redis,
-    listen: Listen = ANY_LOOPBACK_PORT,
-    advertise: Advertise = None,
-    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
-    prefix: Prefix = Settings.prefix,
-    log_level: LogLevel = "info",
+    settings: ServiceSettings,
 ) -> None:
     """Run a worker, which scores a shard of the nodes."""
-    _serve("worker", Settings(redis, prefix, listen, advertise, metrics_listen, log_level))
+    _serve("worker", settings)
 
 
 @app.command()
+@grouped
 def coordinator(
-    redis: Redis,
-    listen: Listen = ANY_LOOPBACK_PORT,
-    advertise: Advertise = None,
-    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
-    prefix: Prefix = Settings.prefix,
-    log_level: LogLevel = "info",
+    settings: ServiceSettings,
     seed: Seed = Settings.seed,
     max_batch: MaxBatch = Settings.max_batch,
     trace_rate: TraceRate = Settings.trace_rate,
@@ -218,17 +194,8 @@ def coordinator(
     ] = Settings.slow_cycle,
 ) -> None:
     """Run a coordinator, which binds pods."""
-    settings = Settings(
-        redis,
-        prefix,
-        listen,
-        advertise,
-        metrics_listen,
-        log_level,
-        seed=seed,
-        max_batch=max_batch,
-        trace_rate=trace_rate,
-        slow_cycle=slow_cycle,
+    settings = replace(
+        settings, seed=seed, max_batch=max_batch, trace_rate=trace_rate, slow_cycle=slow_cycle
     )
     _serve("coordinator", settings)
 

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from moorage.cli.cluster_commands import DEFAULT_ADDRESS
+from moorage.cli.options import DEFAULT_ADDRESS
 from moorage.cli.terminal import Styled, count, field, heading, print_warnings, say, table
 from moorage.local.cluster import Addresses, LocalCluster
 
@@ -30,12 +30,11 @@ def _start(cluster: LocalCluster, config: str | None) -> Addresses:
     from moorage.cli.changes import apply_objects
     from moorage.cli.inputs.checks import check_manifests
     from moorage.cli.inputs.manifests import read_configuration
-    from moorage.client import Client
 
     configuration = check_manifests(read_configuration(config)) if config else []
     addresses = cluster.wait_ready()
     if configuration:
-        with Client(addresses.server) as client:
+        with cluster.client() as client:
             print_warnings(apply_objects(client, configuration).warnings)
     return addresses
 

@@ -1,7 +1,9 @@
 """The Python client of Moorage's public API. Only the names exported here are public."""
 
+from moorage.access.settings import TLS
 from moorage.client.asynchronous import AsyncClient
 from moorage.client.errors import (
+    AccessDenied,
     ClientError,
     InvalidRequest,
     NotFound,
@@ -33,6 +35,8 @@ from moorage.client.values import (
 )
 
 __all__ = [
+    "TLS",
+    "AccessDenied",
     "Applied",
     "ApplyResult",
     "AsyncClient",

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import grpc
 
+from moorage.access.settings import TLS
 from moorage.client import operations, quota, values, wire
 from moorage.client.connection import (
-    CHANNEL_OPTIONS,
     DEFAULT_SERVER,
     DEFAULT_TIMEOUT,
     Deadline,
     Retries,
+    connect,
 )
 from moorage.client.errors import RevisionExpired
 from moorage.client.operations import Call, Operation, T
@@ -24,11 +25,19 @@ from moorage.v1.scheduler_pb2 import WatchRequest
 class AsyncClient:
     """`Client` for asyncio, with the same methods. Make it inside the loop that uses it."""
 
-    def __init__(self, server: str = DEFAULT_SERVER, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        token: str | None = None,
+        tls: TLS | None = None,
+        insecure: bool = False,
+    ) -> None:
         self._server = server
         self._timeout = timeout
-        self._channel = grpc.aio.insecure_channel(server, CHANNEL_OPTIONS)
-        self._stub: Any = quota.Stub(self._channel)
+        self._channel, calls = connect(grpc.aio, server, token, tls, insecure)
+        self._stub: Any = quota.Stub(calls)
 
     async def __aenter__(self) -> Self:
         return self

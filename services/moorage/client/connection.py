@@ -1,10 +1,16 @@
 """How both clients connect, and when they try again."""
 
 import time
+from types import ModuleType
+from typing import Any
 
 import grpc
 
-from moorage.client.errors import translate
+from moorage.access.certificates import check_client, name_options, read_certificates
+from moorage.access.credentials import check_clear_text
+from moorage.access.settings import TLS, AccessError
+from moorage.access.tokens import Bearer, check_token
+from moorage.client.errors import AccessDenied, translate
 
 DEFAULT_SERVER = "127.0.0.1:7070"
 DEFAULT_TIMEOUT = 30.0
@@ -17,10 +23,37 @@ CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     # `http_proxy` is set for the web, and would send even loopback calls there.
     ("grpc.enable_http_proxy", 0),
+    # Notices a peer that is paused, or a link that has gone silent.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Despite its name, the time that connecting may take.
+    ("grpc.min_reconnect_backoff_ms", 3000),
 )
 
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 0.5
+
+
+def connect(
+    api: ModuleType, server: str, token: str | None, tls: TLS | None, insecure: bool
+) -> tuple[Any, Any]:
+    """A channel of `grpc` or `grpc.aio`, and what to make its stubs from."""
+    try:
+        if token:
+            check_token(token)
+        if tls:
+            credentials = read_certificates(tls).for_channel()
+            check_client(tls)
+            channel = api.secure_channel(server, credentials, CHANNEL_OPTIONS + name_options(tls))
+        else:
+            if token:
+                check_clear_text(server, insecure)
+            channel = api.insecure_channel(server, CHANNEL_OPTIONS)
+    except AccessError as error:
+        raise AccessDenied(str(error)) from None
+    return channel, Bearer(channel, lambda: token) if token else channel
 
 
 class Deadline:
@@ -46,9 +79,11 @@ class Retries:
 
     def delay_after(self, error: grpc.RpcError) -> float:
         """How long to pause before the next attempt. Raises if there is to be none."""
-        delay = self._delay
+        delay, problem = self._delay, translate(error, self._server)
+        if isinstance(problem, AccessDenied):
+            raise problem from None
         # The last attempt needs time to fail by itself, which says more than a missed deadline.
         if error.code() is not grpc.StatusCode.UNAVAILABLE or self.deadline.falls_within(2 * delay):
-            raise translate(error, self._server) from None
+            raise problem from None
         self._delay = min(2 * delay, _LONGEST_DELAY)
         return delay

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import grpc
 
+from moorage.access.settings import TLS
 from moorage.client import operations, quota, values, wire
 from moorage.client.connection import (
-    CHANNEL_OPTIONS,
     DEFAULT_SERVER,
     DEFAULT_TIMEOUT,
     Deadline,
     Retries,
+    connect,
 )
 from moorage.client.errors import RevisionExpired
 from moorage.client.operations import Call, Operation, T
@@ -25,14 +26,23 @@ from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 class Client:
     """Talks to a queue service. Threads may share one.
 
-    While the server is unavailable a call is repeated, for up to `timeout` seconds.
+    While the server is unavailable a call is repeated, for up to `timeout` seconds. A `token`
+    goes beyond loopback only over `tls`, unless `insecure` is set.
     """
 
-    def __init__(self, server: str = DEFAULT_SERVER, *, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self,
+        server: str = DEFAULT_SERVER,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        token: str | None = None,
+        tls: TLS | None = None,
+        insecure: bool = False,
+    ) -> None:
         self._server = server
         self._timeout = timeout
-        self._channel = grpc.insecure_channel(server, CHANNEL_OPTIONS)
-        self._stub = quota.Stub(self._channel)
+        self._channel, calls = connect(grpc, server, token, tls, insecure)
+        self._stub = quota.Stub(calls)
 
     def __enter__(self) -> Self:
         return self

@@ -3,12 +3,16 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
+from moorage.access.settings import Access
 from moorage.local.launcher import Launcher
 from moorage.local.plan import LocalClusterError, Plan
 from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
 from moorage.telemetry.destination import wants_traces
+
+if TYPE_CHECKING:
+    from moorage.client import Client
 
 __all__ = ["Addresses", "LocalCluster", "LocalClusterError"]
 
@@ -44,10 +48,16 @@ class LocalCluster:
         log_level: str = "warning",
         trace_rate: float = Settings.trace_rate,
         jaeger: bool = False,
+        access: Access | None = None,
     ) -> None:
         if redis and data_dir:
             raise LocalClusterError("a data folder is for a private Redis; give one or the other")
-        common: dict[str, Any] = {"log_level": log_level, "trace_rate": trace_rate}
+        self.access = access or Access()
+        common: dict[str, Any] = {
+            "log_level": log_level,
+            "trace_rate": trace_rate,
+            "access": self.access,
+        }
         coordinator = {"seed": seed, "stepped": stepped, "max_batch": max_batch}
         services: list[tuple[Role, dict[str, Any]]] = [
             ("coordinator", common | coordinator),
@@ -86,6 +96,14 @@ class LocalCluster:
             self._addresses = self._await_workers()
         return self._addresses
 
+    def client(self) -> "Client":
+        """With the services' own credentials."""
+        from moorage.client import Client
+
+        server = self.wait_ready().server
+        # The queue service is on this machine, whichever address it listens on.
+        return Client(server, insecure=True, **self._credentials())
+
     def wait(self) -> NoReturn:
         """Blocks until a service or Redis ends, and raises LocalClusterError with the cause."""
         while True:
@@ -112,15 +130,19 @@ class LocalCluster:
     def _await_workers(self) -> Addresses:
         import grpc
 
+        from moorage.access.tokens import header_for
+        from moorage.client.connection import connect
         from moorage.v1.internal_pb2 import AwaitWorkersRequest
         from moorage.v1.internal_pb2_grpc import CoordinatorStub
 
         addresses = self._await_listening()
-        options = [("grpc.enable_http_proxy", 0)]
-        with grpc.insecure_channel(addresses.coordinator, options) as channel:
+        credentials = self._credentials()
+        metadata = [header_for(credentials["token"])] if credentials["token"] else []
+        channel, _ = connect(grpc, addresses.coordinator, None, credentials["tls"], False)
+        with channel:
             while True:
                 call = CoordinatorStub(channel).AwaitWorkers.future(
-                    AwaitWorkersRequest(count=self._workers)
+                    AwaitWorkersRequest(count=self._workers), metadata=metadata
                 )
                 while not call.done():
                     self._launcher.listen(_RETRY_SECONDS)
@@ -130,6 +152,12 @@ class LocalCluster:
                 if call.code() is not grpc.StatusCode.UNAVAILABLE:
                     raise LocalClusterError(f"the workers did not join: {call.details()}")
                 self._launcher.listen(_RETRY_SECONDS)
+
+    def _credentials(self) -> dict[str, Any]:
+        from moorage.access.credentials import Credentials
+
+        own = Credentials(self.access)
+        return {"tls": own.tls, "token": own.tokens and own.tokens.current().own}
 
     def _await_listening(self) -> Addresses:
         counts = Counter(role for role, _ in self._plan.services)

@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 from setproctitle import setproctitle
 
+from moorage.access.settings import Access
 from moorage.local import private_redis
 from moorage.local.children import (
     GRACE_SECONDS,
@@ -127,6 +128,7 @@ class Supervisor:
 
         if self._jaeger:
             settings = settings | {"jaeger_url": self._jaeger.url}
+        settings = settings | {"access": Access(**settings["access"])}
         try:
             run(role, Settings(redis=url, prefix=self._plan.prefix, **settings), ready)
         except StartupError as error:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 import socket
-import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
@@ -15,9 +14,14 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from moorage.access.credentials import Credentials
+from moorage.access.gate import PUBLIC, Gate
+from moorage.access.settings import AccessError
 from moorage.runtime.errors import StartupError
 from moorage.runtime.heartbeat import Heartbeat
 from moorage.runtime.host import Host, MakeService, Runnable
+from moorage.runtime.metrics_port import serve_metrics, split_address
+from moorage.runtime.rpc import service_credentials
 from moorage.runtime.settings import Role, Settings
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError, UnusableStore
@@ -29,6 +33,12 @@ MAX_REQUEST_BYTES = 16 * 2**20
 
 _STORE_PATIENCE = 5.0
 _GRACE = 1.0
+_SERVER_OPTIONS = (
+    ("grpc.so_reuseport", 0),
+    # Callers ping to see that this service still runs.
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+)
 _EVERY_ADDRESS = ("0.0.0.0", "[::]")
 
 
@@ -43,17 +53,23 @@ class Running(NamedTuple):
 
 @asynccontextmanager
 async def serving(role: Role, make: MakeService, settings: Settings) -> AsyncIterator[Running]:
+    credentials = _read_credentials(settings)
     async with AsyncExitStack() as stack:
+        service_credentials.set(credentials)
         store = await _open_store(settings, stack)
         # A worker's requests hold whole batches, whose size the public limits already bound.
         limit = MAX_REQUEST_BYTES if role == "queue" else -1
-        options = ("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limit)
-        server = grpc.aio.server(options=options)
-        host_name, port = _listen(server, settings.listen)
+        options = *_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)
+        public = PUBLIC if role == "queue" else {}
+        gates = [Gate(credentials.tokens, public)] if credentials.tokens else []
+        server = grpc.aio.server(options=options, interceptors=gates)
+        host_name, port = _listen(server, settings.listen, credentials)
         reachable = settings.advertise or _reachable(host_name, settings.redis)
 
         metrics = prometheus_client.CollectorRegistry(auto_describe=False)
-        metrics_url = _serve_metrics(metrics, settings.metrics_listen, reachable, stack)
+        metrics_host, metrics_port = serve_metrics(metrics, settings.metrics_listen, stack)
+        metrics_host = reachable if metrics_host in _EVERY_ADDRESS else metrics_host
+        metrics_url = f"http://{metrics_host}:{metrics_port}/metrics"
         identity = Service(role, secrets.token_hex(6), f"{reachable}:{port}", metrics_url)
         host = Host(settings, store, server, Heartbeat(store, identity), metrics, stack)
         service = make(host)
@@ -84,6 +100,16 @@ async def _cancel(task: asyncio.Task[None]) -> None:
         await asyncio.wait([task], timeout=_GRACE)
 
 
+def _read_credentials(settings: Settings) -> Credentials:
+    split_address(settings.listen, "--listen")
+    try:
+        credentials = Credentials(settings.access, listens=True)
+        credentials.check_listening(settings.listen)
+    except AccessError as error:
+        raise StartupError(str(error)) from None
+    return credentials
+
+
 async def _open_store(settings: Settings, stack: AsyncExitStack) -> Connection:
     deadline = asyncio.get_running_loop().time() + _STORE_PATIENCE
     try:
@@ -101,20 +127,15 @@ async def _open_store(settings: Settings, stack: AsyncExitStack) -> Connection:
         raise StartupError(f"cannot use the store: {error}") from None
 
 
-def _split(address: str, flag: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise StartupError(f"{flag} {address!r} is not HOST:PORT")
-    return host, int(port)
-
-
-def _listen(server: grpc.aio.Server, address: str) -> tuple[str, int]:
-    host, _ = _split(address, "--listen")
+def _listen(server: grpc.aio.Server, address: str, credentials: Credentials) -> tuple[str, int]:
+    host, _ = split_address(address, "--listen")
+    tls = credentials.for_server()
     try:
-        return host, server.add_insecure_port(address)
+        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:
         problem = "the port is in use, or the host is not this machine"
         raise StartupError(f"cannot listen on {address}: {problem}") from None
+    return host, port
 
 
 def _reachable(host: str, redis_url: str) -> str:
@@ -127,26 +148,3 @@ def _reachable(host: str, redis_url: str) -> str:
     with socket.create_connection((store.hostname, store.port or 6379), _STORE_PATIENCE) as link:
         own = link.getsockname()[0]
     return f"[{own}]" if ":" in own else str(own)
-
-
-def _serve_metrics(
-    registry: prometheus_client.CollectorRegistry,
-    address: str,
-    reachable: str,
-    stack: AsyncExitStack,
-) -> str:
-    host, port = _split(address, "--metrics-listen")
-    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    prometheus_client.ProcessCollector(registry=registry)
-    try:
-        server, _ = prometheus_client.start_http_server(port, host.strip("[]"), registry)
-    except OSError as error:
-        raise StartupError(f"cannot serve metrics on {address}: {error.strerror}") from None
-
-    def stop() -> None:
-        server.shutdown()
-        server.server_close()
-
-    # Shutting down waits for the server's next poll, which need not hold up the service's stop.
-    stack.callback(threading.Thread(target=stop, daemon=True).start)
-    return f"http://{reachable if host in _EVERY_ADDRESS else host}:{server.server_port}/metrics"

@@ -1,7 +1,9 @@
 """What a service is told when it starts. Everything else it learns from the store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from moorage.access.settings import Access
 
 Role = Literal["queue", "worker", "coordinator"]
 
@@ -10,7 +12,8 @@ ANY_LOOPBACK_PORT = "127.0.0.1:0"
 
 @dataclass(frozen=True)
 class Settings:
-    redis: str
+    redis: str = field(repr=False)
+    """A URL, which may hold a password."""
     prefix: str = "moorage"
     """Names the cluster's keys, so that several clusters can share one Redis."""
     listen: str = ANY_LOOPBACK_PORT
@@ -18,6 +21,7 @@ class Settings:
     """The host at which other services reach this one, if not the one it listens on."""
     metrics_listen: str = ANY_LOOPBACK_PORT
     log_level: str = "info"
+    access: Access = field(default_factory=Access)
 
     # The queue service's alone.
     jaeger_url: str | None = None

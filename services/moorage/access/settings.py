@@ -1,0 +1,53 @@
+"""How a process is told to secure its links. Only the files' names are here, never a secret."""
+
+from dataclasses import dataclass
+
+SERVER_NAME = "moorage"
+
+
+class AccessError(Exception):
+    """A credential cannot be used as it was given. The text says why, and quotes no secret."""
+
+
+@dataclass(frozen=True)
+class TLS:
+    """Paths of PEM files. A client needs `cert` and `key` only for mutual TLS."""
+
+    ca: str
+    """The authorities that the other end's certificate must come from."""
+    cert: str | None = None
+    key: str | None = None
+    server_name: str | None = None
+    """The name that the server's certificate must have, if not the host that is dialled."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """A service's settings. With none of them, it takes anyone, on loopback only."""
+
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_server_name: str = SERVER_NAME
+    """Services dial one another by IP address, so they all go by this one name."""
+    mutual_tls: bool = False
+    auth_file: str | None = None
+    insecure: bool = False
+
+
+def tls_from(ca: str | None, cert: str | None, key: str | None, name: str | None) -> TLS | None:
+    """What the TLS flags ask for."""
+    if not ca and (cert or key):
+        raise AccessError("--tls-cert and --tls-key need --tls-ca")
+    return TLS(ca, cert, key, name) if ca else None
+
+
+def is_loopback(address: str) -> bool:
+    """Of HOST:PORT or a gRPC target. Any name but localhost may resolve to another machine."""
+    from ipaddress import ip_address
+
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or address.startswith("unix:")

@@ -1,0 +1,195 @@
+"""The options that several commands share. The groups need `@grouped` on the command."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from moorage.access.settings import SERVER_NAME, Access, tls_from
+from moorage.cli.errors import CommandFailed
+from moorage.cli.option_groups import Group
+from moorage.runtime.settings import ANY_LOOPBACK_PORT, Settings
+
+if TYPE_CHECKING:
+    from moorage.client import Client
+
+DEFAULT_ADDRESS = "127.0.0.1:7070"
+TOKEN_VARIABLE = "MOORAGE_TOKEN"
+
+
+def seconds(text: str | float) -> float:
+    if not (match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)([smh]?)", str(text))):
+        raise typer.BadParameter(f"{text!r} is not a time such as 30, 30s or 5m")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _option(name: str, metavar: str | None, help: str, *short: str, **more: Any) -> Any:
+    variable = f"MOORAGE_{name.upper().replace('-', '_')}"
+    return Option(f"--{name}", *short, metavar=metavar, envvar=variable, help=help, **more)
+
+
+Level = Literal["debug", "info", "warning", "error"]
+LogLevel = Annotated[Level, _option("log-level", None, "The least that is logged.")]
+Listen = Annotated[str, _option("listen", "HOST:PORT", "For gRPC; port 0 means a free one.")]
+MetricsListen = Annotated[str, _option("metrics-listen", "HOST:PORT", "For /metrics and /healthz.")]
+ServerAddress = Annotated[str, _option("server", "HOST:PORT", "A queue service.", "-s")]
+
+_Ca = Annotated[str | None, _option("tls-ca", "FILE", "Use TLS, and trust these authorities.")]
+_Cert = Annotated[str | None, _option("tls-cert", "FILE", "The certificate to show.")]
+_Key = Annotated[str | None, _option("tls-key", "FILE", "Its key.")]
+
+
+def _caller_access(
+    tls_ca: _Ca = None,
+    tls_cert: _Cert = None,
+    tls_key: _Key = None,
+    tls_server_name: Annotated[
+        str, _option("tls-server-name", "NAME", "The name in every service's certificate.")
+    ] = SERVER_NAME,
+    auth_file: Annotated[
+        str | None, _option("auth-file", "FILE", "The tokens of the services and their clients.")
+    ] = None,
+    insecure: Annotated[
+        bool, _option("insecure", None, "Go beyond loopback even without TLS or tokens.")
+    ] = False,
+) -> Access:
+    return Access(tls_ca, tls_cert, tls_key, tls_server_name, False, auth_file, insecure)
+
+
+CallerAccess = Annotated[Access, Group(_caller_access)]
+"""For a service that only calls others."""
+
+
+def _service_access(
+    access: CallerAccess,
+    mutual_tls: Annotated[
+        bool, _option("mutual-tls", None, "Take only callers with a certificate from --tls-ca.")
+    ] = False,
+) -> Access:
+    return replace(access, mutual_tls=mutual_tls)
+
+
+ServiceAccess = Annotated[Access, Group(_service_access)]
+
+
+def _redis_access(
+    redis_password_file: Annotated[
+        str | None,
+        _option("redis-password-file", "FILE", "Or set MOORAGE_REDIS_PASSWORD."),
+    ] = None,
+    redis_ca: Annotated[
+        str | None, _option("redis-ca", "FILE", "An authority to trust for rediss://.")
+    ] = None,
+) -> Callable[[str], str]:
+    def complete(url: str) -> str:
+        from moorage.access.redis_url import complete_url, hide_passwords_in_title
+
+        hide_passwords_in_title()
+        return complete_url(url, redis_password_file, redis_ca)
+
+    return complete
+
+
+RedisAccess = Annotated[Callable[[str], str], Group(_redis_access)]
+"""Completes a Redis URL."""
+
+
+def _service_settings(
+    *,
+    redis: Annotated[str, _option("redis", "URL", "The Redis that holds the cluster.")],
+    complete_url: RedisAccess,
+    prefix: Annotated[
+        str, _option("prefix", "NAME", "Tells clusters in one Redis apart.")
+    ] = Settings.prefix,
+    listen: Listen = ANY_LOOPBACK_PORT,
+    advertise: Annotated[
+        str | None,
+        _option("advertise", "HOST", "Where other services reach this one, if not at --listen."),
+    ] = None,
+    metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
+    access: ServiceAccess,
+    log_level: LogLevel = "info",
+) -> Settings:
+    url = complete_url(redis)
+    return Settings(url, prefix, listen, advertise, metrics_listen, log_level, access=access)
+
+
+ServiceSettings = Annotated[Settings, Group(_service_settings)]
+
+
+@dataclass(frozen=True)
+class _Server:
+    """A queue service, and how to call it."""
+
+    server: ServerAddress = DEFAULT_ADDRESS
+    request_timeout: Annotated[
+        float,
+        _option(
+            "request-timeout",
+            "SECONDS",
+            "How long one call may take, retries included.",
+            parser=seconds,
+        ),
+    ] = 10.0
+    token_file: Annotated[
+        str | None, _option("token-file", "FILE", f"Holds your token. Or set {TOKEN_VARIABLE}.")
+    ] = None
+    tls_ca: _Ca = None
+    tls_cert: _Cert = None
+    tls_key: _Key = None
+    tls_server_name: Annotated[
+        str | None,
+        _option("tls-server-name", "NAME", "The name in its certificate, if not the host."),
+    ] = None
+    insecure: Annotated[
+        bool, _option("insecure", None, "Send the token beyond loopback even without TLS.")
+    ] = False
+
+    @contextmanager
+    def connect(self) -> Iterator["Client"]:
+        from moorage.client import Client
+
+        timeout, credentials = self.request_timeout, self._credentials()
+        with self._advising(), Client(self.server, timeout=timeout, **credentials) as client:
+            yield client
+
+    @contextmanager
+    def stub(self, kind: Callable[[Any], Any]) -> Iterator[Any]:
+        """For a gRPC service that the client does not cover."""
+        import grpc
+
+        from moorage.client.connection import connect
+
+        channel, calls = connect(grpc, self.server, **self._credentials())
+        with self._advising(), channel:
+            yield kind(calls)
+
+    def _credentials(self) -> dict[str, Any]:
+        from moorage.access.files import read_secret
+
+        if self.token_file:
+            token = read_secret(self.token_file, "token file")
+        else:
+            token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        tls = tls_from(self.tls_ca, self.tls_cert, self.tls_key, self.tls_server_name)
+        return {"token": token, "tls": tls, "insecure": self.insecure}
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        from moorage.client import Unavailable
+
+        try:
+            yield
+        except Unavailable as error:
+            if "failed to connect" not in str(error):
+                raise
+            advice = "start a cluster with `moorage up`, or name one with --server"
+            raise CommandFailed(f"cannot connect to {self.server}; {advice}") from None
+
+
+Server = Annotated[_Server, Group(_Server)]

@@ -1,0 +1,56 @@
+"""Plain HTTP for Prometheus, and for probes that cannot speak TLS."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import prometheus_client
+
+from moorage.runtime.errors import StartupError
+
+_PROBE_SECONDS = 10.0
+
+
+def split_address(address: str, flag: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise StartupError(f"{flag} {address!r} is not HOST:PORT")
+    return host, int(port)
+
+
+def serve_metrics(
+    registry: prometheus_client.CollectorRegistry, address: str, stack: AsyncExitStack
+) -> tuple[str, int]:
+    """Returns the host and the port. /healthz succeeds while the running event loop responds."""
+    host, port = split_address(address, "--metrics-listen")
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    prometheus_client.ProcessCollector(registry=registry)
+    try:
+        server, _ = prometheus_client.start_http_server(port, host.strip("[]"), registry)
+    except OSError as error:
+        raise StartupError(f"cannot serve metrics on {address}: {error.strerror}") from None
+    loop, metrics = asyncio.get_running_loop(), server.get_app()
+
+    def answer(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        if metrics and request["PATH_INFO"] != "/healthz":
+            return metrics(request, start)
+        status = "200 OK" if _responds(loop.call_soon_threadsafe) else "503 Service Unavailable"
+        start(status, [("Content-Type", "text/plain")])
+        return [f"{status}\n".encode()]
+
+    def stop() -> None:
+        server.shutdown()
+        server.server_close()
+
+    server.set_app(answer)
+    # Shutting down waits for the server's next poll, which need not hold up the service's stop.
+    stack.callback(threading.Thread(target=stop, daemon=True).start)
+    return host, server.server_port
+
+
+def _responds(call_soon: Callable[[Callable[[], None]], object]) -> bool:
+    called = threading.Event()
+    call_soon(called.set)
+    return called.wait(_PROBE_SECONDS)
