@@ -64,7 +64,7 @@ class Census:
         tally = self._used(query)
         if tally is None:
             first = query.selectors[0]
-            groups = [group for group in self._candidates(first) if self._answers(group, query)]
+            groups = [group for group in self._candidates(first) if self.answers(group, query)]
             tally = self._build(query, groups)
             self._queries.add(query, first.fixed_namespaces, first.labels)
         return tally
@@ -89,6 +89,17 @@ class Census:
 
     def selects(self, selector: PodSelector, pod: PodShape | Group) -> bool:
         return self._covers(selector, pod.namespace) and selector.labels.matches(pod.labels)
+
+    def answers(self, group: Group, query: Query) -> bool:
+        if group.terminating and not query.with_terminating:
+            return False
+        return all(self.selects(selector, group) for selector in query.selectors)
+
+    def tallies(self) -> Mapping[Hashable, Tally]:
+        """By query or trait. Unlike `matching` and `carrying`, it does not count as a use."""
+        if self._domains_are_stale:
+            self._forget_domains()
+        return self._tallies
 
     def hold(self, shape: PodShape) -> Group:
         """The shape's group, which stays known until it is released as often as it was held."""
@@ -182,11 +193,6 @@ class Census:
         labels = self._namespace_labels.get(namespace) or {NAMESPACE_NAME_LABEL: namespace}
         return selector.namespace_labels.matches(labels)
 
-    def _answers(self, group: Group, query: Query) -> bool:
-        if group.terminating and not query.with_terminating:
-            return False
-        return all(self.selects(selector, group) for selector in query.selectors)
-
     def _candidates(self, selector: PodSelector) -> Iterator[Group]:
         spaces = selector.fixed_namespaces
         for namespace in self._by_label if spaces is None else spaces:
@@ -211,7 +217,7 @@ class Census:
         for label in (None, *group.labels.items()):
             index.setdefault(label, {})[group] = None
         for query in self._queries.candidates(group.namespace, group.labels):
-            if self._answers(group, query):
+            if self.answers(group, query):
                 _enrol(group, self._tallies[query])
         for trait in group.traits:
             if trait not in self._by_trait:

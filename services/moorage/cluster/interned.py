@@ -31,6 +31,9 @@ class Interned(Generic[Value]):
     def has_shared_value(self) -> bool:
         return self.rows_with_value > len(self.id_of)
 
+    def get(self, row: int) -> Value | None:
+        return self._values[int(self.ids[row])]
+
     def set(self, row: int, value: Value | None) -> None:
         self._release(int(self.ids[row]))
         self.ids[row] = MISSING if value is None else self._acquire(value)

@@ -81,6 +81,16 @@ class NodeTable:
         result: Derived = self._derived[key]
         return result
 
+    def describes(self, row: int, node: Node) -> bool:
+        """Whether the columns say what the node does, as they always should."""
+        labels = node.metadata.labels
+        return (
+            bool(self.present[row])
+            and self.cordoned[row] == node.spec.unschedulable
+            and (self.taints.get(row) or ()) == node.spec.taints
+            and all(column.get(row) == labels.get(key) for key, column in self._labels.items())
+        )
+
     def sweep(self) -> None:
         if len(self._labels) > _MAX_LABEL_COLUMNS:
             self._labels.clear()

@@ -1,6 +1,6 @@
 """Counts of some kind of pod by node and by topology domain, kept true as pods come and go."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
@@ -50,6 +50,9 @@ class Tally:
             mask = None if eligible is None else eligible()
             counts = self._by_domain[key, rule] = DomainCounts(self, self._nodes.label(key), mask)
         return counts
+
+    def domain_counts(self) -> Iterable[DomainCounts]:
+        return self._by_domain.values()
 
     def add(self, row: int, pods: int) -> None:
         self.by_node[row] += pods

@@ -1,6 +1,6 @@
 """Reads objects and pods, by key at one revision or a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -110,6 +110,14 @@ async def bindings_of(connection: Connection, pod_keys: list[str]) -> list[Bindi
     return [records.decode_binding(value) if value else None for value in found]
 
 
+async def read_fields(
+    connection: Connection, wanted: Mapping[str, Sequence[str]]
+) -> list[list[Any]]:
+    """Fields of hashes and scores in queues, at one moment. None for each that is not there."""
+    arguments = [each for table, names in wanted.items() for each in (table, len(names), *names)]
+    *_, sections = await connection.call("read", 0, *arguments)
+    return cast(list[list[Any]], sections)
+
+
 async def read_tombstones(connection: Connection, names: list[str]) -> list[bytes | None]:
-    *_, (found,) = await connection.call("read", 0, keys.TOMBSTONES, len(names), *names)
-    return cast(list[bytes | None], found)
+    return (await read_fields(connection, {keys.TOMBSTONES: names}))[0]

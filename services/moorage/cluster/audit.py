@@ -1,0 +1,72 @@
+"""Recounts what a cluster keeps up to date as things come and go, and says what differs."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+
+import numpy as np
+
+from moorage.cluster.census import Group, Query
+from moorage.cluster.interned import MISSING
+from moorage.cluster.residents import NO_ROW
+from moorage.cluster.state import Cluster
+from moorage.objects.quantity import amount
+
+_MOST = np.iinfo(np.int64).max
+
+
+def audit_node(cluster: Cluster, name: str) -> Iterator[str]:
+    """Its columns against its object and its pods."""
+    nodes, resources = cluster.nodes, cluster.resources
+    if (row := nodes.rows.get(name)) is None:
+        return
+    node, residents = nodes.node(row), cluster.pods_on(name).values()
+    offered = {each: amount(each, text) for each, text in node.status.allocatable.items()}
+    held = Counter(pods=len(residents))
+    for resident in residents:
+        held.update(resident.pod.shape.requests)
+    for what, table, true in (
+        ("allocatable", resources.allocatable, offered),
+        ("requested", resources.requested, held),
+    ):
+        column = table[:, row].tolist()
+        for resource in sorted(true.keys() | resources.lines.keys()):
+            kept, right = column[resources.line(resource)], min(true.get(resource, 0), _MOST)
+            if kept != right:
+                yield f"Node {name}: {what} {resource} is kept as {kept:,}, but is {right:,}"
+    if not nodes.describes(row, node):
+        yield f"Node {name}: its cordon, taints or labels are not those of its columns"
+    for group, pods in Counter(resident.group for resident in residents).items():
+        if (kept := group.pods_by_row.get(row, 0)) != pods:
+            yield f"Node {name}: {pods:,} pods with the same labels are counted as {kept:,}"
+    for resident in residents:
+        if resident.row == NO_ROW or cluster.residents.in_slot[resident.slot] is not resident:
+            yield f"Pod {resident.pod.key}: preemption cannot see it"
+
+
+def audit_tally(cluster: Cluster, key: Hashable) -> Iterator[str]:
+    """Against all groups, and so without the indexes through which it was made."""
+    census = cluster.census
+    if (tally := census.tallies().get(key)) is None:
+        return
+    true = np.zeros_like(tally.by_node)
+    for group in _counted(cluster, key):
+        for row, pods in group.pods_by_row.items():
+            true[row] += pods
+    subject = f"the tally of {key!r:.200}"
+    for row in np.flatnonzero(true != tally.by_node)[:1]:
+        node = cluster.nodes.names[row]
+        yield f"{subject} has {tally.by_node[row]:,} pods on Node {node}, not {true[row]:,}"
+    if tally.total != true.sum():
+        yield f"{subject} has {tally.total:,} pods in all, not {true.sum():,}"
+    for counts in tally.domain_counts():
+        sums = np.bincount(counts.counted, true, len(counts.sums))
+        sums[MISSING] = 0
+        if not np.array_equal(sums, counts.sums):
+            yield f"{subject} has wrong sums by domain"
+
+
+def _counted(cluster: Cluster, key: Hashable) -> Iterable[Group]:
+    census = cluster.census
+    if isinstance(key, Query):
+        return (group for group in census.groups.values() if census.answers(group, key))
+    return (group for group in census.groups.values() if key in group.traits)
