@@ -83,10 +83,10 @@ async def test_a_watch_sees_only_its_namespace_and_labels(cluster, api):
     pods = m.pod("a", labels=web), m.pod("b", namespace="x"), m.pod("c", namespace="x", labels=web)
     await cluster.apply(*pods)
     seen = await events_until(api, 0, bool, namespace="x", label_selector="app=web")
-    assert seen == [(1, "c", "queued")]
+    assert [event[1:] for event in seen] == [("c", "queued")]
 
 
-@pytest.mark.parametrize("revision", [0, 10**6], ids=["trimmed", "in the future"])
+@pytest.mark.parametrize("revision", [0, 2**63], ids=["trimmed", "in the future"])
 async def test_a_watch_from_a_revision_that_is_not_kept_is_out_of_range(
     cluster, api, monkeypatch, revision
 ):

@@ -88,8 +88,9 @@ async def test_a_standby_does_not_act_on_a_deletion_that_was_dealt_with(cluster)
 async def test_a_leader_that_lost_its_lease_mid_cycle_commits_nothing(cluster):
     await cluster.schedule(m.node("a"))
     leading, lease = cluster.leading, cluster.leading.host.heartbeat.lease
+    epoch = leading.service.leader.view.position.epoch
     usurped = cluster.mid_cycle(
-        lambda: presence.acquire(cluster.store, "usurper", lease, leading.address)
+        lambda: presence.acquire(cluster.store, "usurper", lease, leading.address, epoch)
     )
     await cluster.apply(m.pod("p"))
     assert await usurped
@@ -113,7 +114,6 @@ async def test_services_start_afresh_when_the_store_is_emptied(cluster, mid_cycl
         await emptied
     else:
         await empty()
-    # Enough writes to pass the old revision, so that only the epoch tells the two apart.
     for turn in range(10):
         await cluster.apply(m.node("new", labels={"turn": str(turn)}))
     assert await cluster.schedule(m.pod("p", 1)) == {"p": "new"}

@@ -20,9 +20,13 @@ async def apply(store, *manifests):
     return await intake.apply(store, [decode(each, pytest.fail) for each in manifests])
 
 
+async def acquire(store, lease, address):
+    return await presence.acquire(store, lease, "", address, (await log.head(store)).epoch)
+
+
 @pytest.fixture
 async def take(store):
-    assert await presence.acquire(store, LEASE, "", "here:1")
+    assert await acquire(store, LEASE, "here:1")
     numbers = iter(range(1, 100))
 
     async def take(limit, flush=False):
@@ -88,13 +92,13 @@ async def test_a_write_with_a_failed_guard_changes_nothing_and_names_each_one(st
     for write.tag, guard in enumerate(guards):
         guard()
     write.set("table", "field", b"value")
-    assert await write.write(store) == (1, [1, 3, 4])
+    assert await write.write(store) == ((await log.head(store)).revision, [1, 3, 4])
     assert not await store.client.exists(store.prefix + "table")
 
 
 async def test_a_node_is_untouched_for_a_commit_that_has_seen_its_change(store):
     await apply(store, m.node("a"))
-    write = Transaction(since=1)
+    write = Transaction(since=(await log.head(store)).revision)
     write.expect_untouched("Node", "a")
     assert (await write.write(store)).conflicts == []
     await apply(store, m.pod("p", node="a"))
@@ -133,8 +137,8 @@ async def test_the_log_is_trimmed_and_a_reader_behind_it_is_told(store, monkeypa
     start = await log.head(store)
     for number in range(40):
         await apply(store, m.node(f"n{number}"))
-    [last] = await log.entries_after(store, start._replace(revision=39))
-    assert (last.revision, last.changes()[0].key) == (40, "n39")
+    [last] = await log.entries_after(store, start._replace(revision=start.revision + 39))
+    assert (last.revision, last.changes()[0].key) == (start.revision + 40, "n39")
     with pytest.raises(LogGap):
         await log.entries_after(store, start)
 
@@ -144,7 +148,7 @@ async def test_an_emptied_store_sets_itself_up_under_a_new_epoch(url, store):
     before = await log.head(store)
     drop_cluster(url, store.prefix.strip("{}:"))
     await apply(store, m.node("b"))
-    assert (await log.head(store)).revision == before.revision
+    assert (await log.head(store)).revision > before.revision + 1
     with pytest.raises(LogGap):
         await log.entries_after(store, before)
 
@@ -163,9 +167,9 @@ async def test_a_store_of_a_newer_format_is_refused(store):
 
 
 async def test_a_lease_is_exclusive_and_void_once_another_has_it(store, take):
-    assert not await presence.acquire(store, "second", "", "there:1")
+    assert not await acquire(store, "second", "there:1")
     assert presence.renew(store, LEASE, "here:1", 0)
-    assert await presence.acquire(store, "second", "", "there:1")
+    assert await acquire(store, "second", "there:1")
     assert await presence.leader(store) == "there:1"
     assert not presence.renew(store, LEASE, "here:1")
     stale = Transaction(LEASE)

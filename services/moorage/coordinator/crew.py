@@ -61,7 +61,7 @@ class Crew:
             response: pb.DispatchResponse = await self._call
             return response
         except grpc.aio.AioRpcError as error:
-            if error.code() is grpc.StatusCode.PERMISSION_DENIED:
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
                 raise LostLease("another coordinator leads") from None
             if error.code() is not grpc.StatusCode.ABORTED:
                 log.warning("a batch got no shortlists and is taken again: %s", error.details())

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from grpc import StatusCode
+from prometheus_client import Counter
 
 from moorage.coordinator import answers
 from moorage.coordinator.crew import Crew
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 
 _POLL = 0.2
+_AFTER_AN_ERROR = 1.0
 
 
 class Service:
@@ -39,6 +41,14 @@ class Service:
         self._crew = Crew(host.heartbeat, host.settings.seed)
         self._metrics = Metrics(host)
         self._tracer = Tracer(host)
+        self._reloads = Counter(
+            "moorage_coordinator_reloads",
+            "How often this coordinator dropped its copy: for the store's sake, or after an error.",
+            ["cause"],
+            registry=host.metrics,
+        )
+        for cause in ("store", "error"):
+            self._reloads.labels(cause)
         self._lease = ""
         self._has_loaded = False
         self.leader: Leader | None = None
@@ -54,11 +64,20 @@ class Service:
             except UnusableStore:
                 raise
             except StoreError as error:
-                # Whatever was under way, a reload and a new lease make its outcome irrelevant.
                 if self._has_loaded or str(error) != problem:
                     log.warning("reloading: %s", error)
-                self._has_loaded, problem = False, str(error)
-                await asyncio.sleep(_POLL)
+                self._reloads.labels("store").inc()
+                self._has_loaded, problem, pause = False, str(error), _POLL
+            except Exception:
+                if self._host.settings.stepped:
+                    raise
+                log.exception("reloading after an error in Moorage itself")
+                self._reloads.labels("error").inc()
+                pause = _AFTER_AN_ERROR
+            # Whatever was under way, a reload and a new lease make its outcome irrelevant. If the
+            # reload outlasts the old lease, a standby takes over.
+            self._host.heartbeat.lease = ""
+            await asyncio.sleep(pause)
 
     async def _serve_a_term(self) -> None:
         host, heartbeat = self._host, self._host.heartbeat
@@ -66,7 +85,8 @@ class Service:
         await view.load()
         self._has_loaded = True
         lease = secrets.token_hex(16)
-        while not await presence.acquire(host.store, lease, self._lease, heartbeat.service.address):
+        address, epoch = heartbeat.service.address, view.position.epoch
+        while not await presence.acquire(host.store, lease, self._lease, address, epoch):
             await asyncio.sleep(_POLL)
             await view.catch_up()
             view.cluster.sweep()

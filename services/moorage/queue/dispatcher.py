@@ -26,7 +26,7 @@ class Dispatcher:
                 self._store, request.lease, request.take, request.limit, request.flush_backoff
             )
         except LostLease as error:
-            raise Refused(StatusCode.PERMISSION_DENIED, str(error)) from None
+            raise Refused(StatusCode.FAILED_PRECONDITION, str(error)) from None
         take = laps.finish("take")
         batch = pb.Batch(
             epoch=taken.position.epoch, revision=taken.position.revision, pods=taken.pods

@@ -17,19 +17,18 @@ from moorage.store.records import PodChange, read_ticket
 from moorage.v1 import scheduler_pb2 as pb
 
 _RECENT_ENTRIES = 32
+_PAUSE = 0.2
 _EVICTIONS = {"preempted": pb.Evicted.PREEMPTED, "lost": pb.Evicted.NODE_DELETED}
 
 
 class LogTail:
-    """One blocking reader for all watchers. One that falls behind reads the log for itself, at
-    its own pace, so it holds no memory here.
-    """
+    """One blocking reader for all watchers. One that falls behind reads the log for itself."""
 
     def __init__(self, store: Connection) -> None:
         self.watchers = 0
         self.is_closed = False
         self._store = store
-        self._position = Position("", 0)
+        self._revision: int | None = None
         self._recent: deque[Entry] = deque(maxlen=_RECENT_ENTRIES)
         self._moved = asyncio.Event()
         self._wanted = asyncio.Event()
@@ -41,38 +40,36 @@ class LogTail:
                 try:
                     await self._follow()
                 except StoreError:
-                    await asyncio.sleep(0.2)
-                self._position = Position("", 0)
+                    await asyncio.sleep(_PAUSE)
+                self._revision = None
                 self._recent.clear()
                 self._announce()
         finally:
             self.is_closed = True
             self._announce()
 
-    async def after(self, position: Position) -> list[Entry]:
+    async def after(self, revision: int) -> list[Entry]:
         """Waits until there are entries. Raises LogGap."""
         self._wanted.set()
         while not self.is_closed:
             moved = self._moved
-            if position == self._position:
-                await moved.wait()
-                continue
-            if position.epoch == self._position.epoch and self._recent:
-                skipped = position.revision + 1 - self._recent[0].revision
+            if revision != self._revision:
+                skipped = revision + 1 - self._recent[0].revision if self._recent else -1
                 if 0 <= skipped < len(self._recent):
                     return list(self._recent)[skipped:]
-            if entries := await log.entries_after(self._store, position):
-                return entries
+                if entries := await log.entries_after(self._store, Position("", revision)):
+                    return entries
             await moved.wait()
         raise StoreError("the queue service is stopping")
 
     async def _follow(self) -> None:
-        self._position = await log.head(self._store)
+        epoch, self._revision = await log.head(self._store)
         self._announce()
         while self.watchers:
-            if entries := await log.entries_after(self._store, self._position, wait=True):
+            position = Position(epoch, self._revision)
+            if entries := await log.entries_after(self._store, position, wait=True):
                 self._recent.extend(entries)
-                self._position = Position(self._position.epoch, entries[-1].revision)
+                self._revision = entries[-1].revision
                 self._announce()
         self._wanted.clear()
 
@@ -82,18 +79,18 @@ class LogTail:
 
 
 async def watch(
-    store: Connection, tail: LogTail, revision: int | None, namespace: str, selector: Selector
+    store: Connection, tail: LogTail, start: int | None, namespace: str, selector: Selector
 ) -> AsyncIterator[pb.WatchResponse]:
-    position = await log.head(store)
+    epoch, revision = await log.head(store)
     tail.watchers += 1
     try:
-        if revision is not None:
-            position = Position(position.epoch, revision)
-            await log.entries_after(store, position)
-        yield pb.WatchResponse(revision=position.revision)
+        if start is not None:
+            revision = start or int(epoch)
+            await log.entries_after(store, Position("", revision))
+        yield pb.WatchResponse(revision=revision)
         while True:
-            for entry in await tail.after(position):
-                position = Position(position.epoch, entry.revision)
+            for entry in await tail.after(revision):
+                revision = entry.revision
                 yield _response(entry, f"{namespace}/" if namespace else "", selector)
     except LogGap as gap:
         raise Refused(StatusCode.OUT_OF_RANGE, str(gap)) from None

@@ -5,10 +5,11 @@ import contextlib
 import logging
 import threading
 import time
+from collections.abc import Callable, Coroutine
 
 from moorage.store import presence
 from moorage.store.connection import Connection
-from moorage.store.errors import StoreError
+from moorage.store.errors import StoreError, UnusableStore
 from moorage.store.presence import Service
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,8 @@ class Heartbeat:
         self._loop_seen = time.monotonic()
         self._nudge = threading.Event()
         self._stopping = False
+        self._service: asyncio.Task[None] | None = None
+        self._refusal: UnusableStore | None = None
         self._thread = threading.Thread(target=self._run, name="heartbeat", daemon=True)
 
     def start(self) -> None:
@@ -42,37 +45,72 @@ class Heartbeat:
     def beat_now(self) -> None:
         self._nudge.set()
 
+    async def while_usable(self, work: Coroutine[None, None, None]) -> None:
+        """Runs a service, but raises UnusableStore once the store is no longer fit for it."""
+        self._service = asyncio.current_task()
+        try:
+            await work
+        except asyncio.CancelledError:
+            if self._refusal:
+                raise self._refusal from None
+            raise
+
     async def stop(self) -> None:
         self._stopping = True
         self.beat_now()
         await asyncio.to_thread(self._thread.join, 2.0)
 
     def _run(self) -> None:
-        was_reached = True
+        problem: StoreError | None = None
         while not self._stopping:
             self._nudge.clear()
             if time.monotonic() - self._loop_seen < _STALL:
                 try:
+                    self._follow_master()
                     self._beat(presence.LIFETIME)
-                    was_reached = True
+                    if problem:
+                        log.info("the store answers again")
+                    problem = None
                 except StoreError as error:
-                    if was_reached:
+                    if isinstance(error, UnusableStore):
+                        self._on_loop(self._note_refusal, error)
+                    elif not problem:
                         log.warning("cannot reach the store: %s", error)
-                    was_reached = False
-            self._loop.call_soon_threadsafe(self._note_loop)
+                    problem = error
+                    self._cut_links()
+            self._on_loop(self._note_loop)
             self._nudge.wait(0 if self._stopping else _PERIOD)
         with contextlib.suppress(StoreError):
             self._beat(0)
 
+    def _follow_master(self) -> None:
+        if self._connection.master_has_moved():
+            log.warning("Sentinel names a new master")
+            self._cut_links()
+
+    def _cut_links(self) -> None:
+        if not self._stopping:
+            asyncio.run_coroutine_threadsafe(self._connection.cut_links(), self._loop)
+
     def _beat(self, lifetime: float) -> None:
         lease = self.lease
         if lease and not presence.renew(self._connection, lease, self.service.address, lifetime):
-            self._loop.call_soon_threadsafe(self._note_lost, lease)
+            self._on_loop(self._note_lost, lease)
         alive = presence.beat(self._connection, self.service, lifetime)
-        self._loop.call_soon_threadsafe(self._note_alive, alive)
+        self._on_loop(self._note_alive, alive)
+
+    def _on_loop(self, callback: Callable[..., object], *arguments: object) -> None:
+        # A silent Redis can hold this thread until the service has stopped and its loop is closed.
+        if not self._stopping:
+            self._loop.call_soon_threadsafe(callback, *arguments)
 
     def _note_loop(self) -> None:
         self._loop_seen = time.monotonic()
+
+    def _note_refusal(self, refusal: UnusableStore) -> None:
+        self._refusal = refusal
+        if self._service:
+            self._service.cancel()
 
     def _note_lost(self, lease: str) -> None:
         if self.lease == lease:

@@ -1,10 +1,9 @@
 """The link to Redis, and the library of functions through which everything is changed."""
 
+import contextlib
 import hashlib
 import re
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -12,15 +11,13 @@ from typing import Any
 import hiredis
 import redis
 import redis.asyncio
-from redis.asyncio.retry import Retry as AsyncRetry
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from moorage.store import keys
+from moorage.store.clients import clients_for
 from moorage.store.errors import LostLease, StoreError, StoreFull, UnusableStore
 
 _PREFIX = re.compile(r"[A-Za-z0-9._-]{1,64}")
-_TIMEOUTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 15, "protocol": 2}
+_ANY_LIBRARY = "moorage_" + "[0-9a-f]" * 12
 
 
 class Connection:
@@ -30,41 +27,55 @@ class Connection:
         if not _PREFIX.fullmatch(prefix):
             raise UnusableStore(f"the prefix {prefix!r} must be letters, digits, '.', '_' or '-'")
         self.prefix = f"{{{prefix}}}:"
-        try:
-            self.client: Any = redis.asyncio.Redis.from_url(
-                url,
-                retry=AsyncRetry(NoBackoff(), 0),
-                max_connections=10_000,
-                **_TIMEOUTS,
-            )
-            self.blocking: Any = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
-            """For other threads than the event loop's."""
-        except ValueError as error:
-            raise UnusableStore(f"not a Redis URL: {error}") from None
+        clients = clients_for(url)
+        self.client: Any = clients.on_the_loop
+        self.blocking: Any = clients.blocking
+        """For other threads than the event loop's."""
+        self._sentinels = getattr(self.client.connection_pool, "sentinel_manager", None)
+        self._master: tuple[str, int] | None = None
 
     async def open(self) -> None:
-        """Sets the store up, unless it is already."""
-        meta = self.prefix + keys.META
+        """Refuses a Redis or a store that cannot be used, and otherwise sets it up if need be."""
+        name, source = _library()
         with translated_errors():
-            stored_format = int(await self.client.hget(meta, "format") or keys.FORMAT)
-            if stored_format > keys.FORMAT:
-                raise UnusableStore(
-                    f"the store has format {stored_format}, but this release reads only up to "
-                    f"{keys.FORMAT}; run a newer release"
-                )
-            name, source = _library()
-            if not await self.client.function_list(name):
+            require_format(await self.client.hget(self.prefix + keys.META, "format"))
+            loaded = {each[1].decode() for each in await self.client.function_list(_ANY_LIBRARY)}
+            if name not in loaded:
                 await self.client.function_load(source, replace=True)
-            if not await self.client.hexists(meta, "epoch"):
-                fields = {"format": keys.FORMAT, "revision": 0, "epoch": secrets.token_hex(8)}
-                async with self.client.pipeline() as pipeline:
-                    for field, value in fields.items():
-                        pipeline.hsetnx(meta, field, value)
-                    await pipeline.execute()
+                # A release that still runs loads its own again.
+                for other in loaded:
+                    with contextlib.suppress(redis.ResponseError):
+                        await self.client.function_delete(other)
+        await self.call("open")
 
     async def close(self) -> None:
         await self.client.aclose()
         self.blocking.close()
+        if self._sentinels:
+            await self._sentinels.aclose()
+
+    async def cut_links(self) -> None:
+        """Fails the calls that are under way. Later ones look for Redis anew."""
+        self.blocking.connection_pool.disconnect(inuse_connections=False)
+        with contextlib.suppress(redis.RedisError):
+            await self.client.connection_pool.disconnect()
+
+    def master_has_moved(self) -> bool:
+        """Blocks. A master that Sentinel has replaced goes on taking writes, which are lost."""
+        before = self._master
+        if self._sentinels:
+            with contextlib.suppress(redis.RedisError):
+                self._master = self.blocking.connection_pool.get_master_address()
+        return before not in (None, self._master)
+
+    async def local_host(self) -> str | None:
+        """This machine's address on the way to Redis. None for a Unix socket."""
+        pool = self.client.connection_pool
+        with translated_errors():
+            link = await pool.get_connection()
+        own = link._writer.get_extra_info("sockname")
+        await pool.release(link)
+        return own[0] if isinstance(own, tuple) else None
 
     async def call(self, function: str, *arguments: Any) -> Any:
         command = self._command(function, arguments)
@@ -72,9 +83,9 @@ class Connection:
             try:
                 return (await self.send(command))[0]
             except redis.ResponseError as error:
-                if not _was_wiped(error):
+                if not _lacks_library(error):
                     raise
-            await self.open()
+            await self.client.function_load(_library()[1], replace=True)
             return (await self.send(command))[0]
 
     def call_blocking(self, function: str, *arguments: Any) -> Any:
@@ -83,7 +94,7 @@ class Connection:
             try:
                 return self.blocking.execute_command(*command)
             except redis.ResponseError as error:
-                if not _was_wiped(error):
+                if not _lacks_library(error):
                     raise
             self.blocking.function_load(_library()[1], replace=True)
             return self.blocking.execute_command(*command)
@@ -114,11 +125,19 @@ def drop_cluster(url: str, prefix: str) -> None:
     """Deletes all keys of one cluster."""
     connection = Connection(url, prefix)
     with translated_errors(), connection.blocking as client:
-        for key in client.scan_iter(match=f"{connection.prefix}*", count=1000):
-            client.unlink(key)
+        if found := list(client.scan_iter(match=f"{connection.prefix}*", count=1000)):
+            client.unlink(*found)
 
 
-@contextmanager
+def require_format(stored: bytes | None) -> None:
+    if stored and int(stored) > keys.FORMAT:
+        raise UnusableStore(
+            f"the store has format {int(stored)}, but this release reads only up to "
+            f"{keys.FORMAT}; run a newer release"
+        )
+
+
+@contextlib.contextmanager
 def translated_errors() -> Iterator[None]:
     try:
         yield
@@ -126,22 +145,32 @@ def translated_errors() -> Iterator[None]:
         raise StoreFull("Redis is full; delete objects or raise its maxmemory") from None
     except redis.AuthenticationError as error:
         raise UnusableStore(f"Redis refused the credentials: {error}") from None
+    except (redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError):
+        raise StoreError("Redis: no Sentinel answers with a live master of that name") from None
     except redis.RedisError as error:
-        if "NOLEASE" in str(error):
-            raise LostLease("another coordinator leads") from None
+        code, _, text = str(error).partition(" ")
+        if code == "NOLEASE":
+            raise LostLease(text) from None
+        if code == "UNUSABLE":
+            raise UnusableStore(text) from None
+        if code == "NEWFORMAT":
+            require_format(text.encode())
         if "unknown command" in str(error):
             raise UnusableStore("Redis 7.0 or later, or Valkey, is needed") from None
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            raise UnusableStore(f"Redis's certificate is not trusted: {error}") from None
         raise StoreError(f"Redis: {error}") from None
 
 
-def _was_wiped(error: redis.ResponseError) -> bool:
-    return "NOSTORE" in str(error) or "Function not found" in str(error)
+def _lacks_library(error: redis.ResponseError) -> bool:
+    return "Function not found" in str(error)
 
 
 @cache
 def _library() -> tuple[str, str]:
     """Named after its source, so that two releases can use one Redis during an upgrade."""
-    parts = ("common", "read", "write", "take", "presence")
+    parts = ("common", "epoch", "read", "write", "take", "presence")
     source = "\n".join((files(__package__) / "lua" / f"{part}.lua").read_text() for part in parts)
+    source = f"local FORMAT = {keys.FORMAT}\n{source}"
     name = f"moorage_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     return name, f"#!lua name={name}\n{source.replace('LIBRARY', name)}"

@@ -11,7 +11,7 @@ class UnusableStore(StoreError):
 
 
 class LostLease(StoreError):
-    """Another coordinator leads, and nothing was written."""
+    """Another coordinator leads or a new epoch has begun, and nothing was written."""
 
 
 class LogGap(StoreError):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from moorage.objects.kinds import KINDS
 from moorage.store import keys, records
 from moorage.store.configuration import CONFIG_KIND
-from moorage.store.connection import Connection, translated_errors
+from moorage.store.connection import Connection, require_format, translated_errors
 from moorage.store.errors import LogGap
 from moorage.store.reading import bindings_of, scan
 from moorage.store.records import LogChange, ObjectChange, PodChange
+
+NEW_EPOCH = "Redis was restarted, replaced or emptied"
 
 _ENTRIES = 16
 _LONGEST_BLOCK = 2.0
@@ -17,7 +19,7 @@ _LONGEST_BLOCK = 2.0
 
 class Position(NamedTuple):
     epoch: str
-    """Changes when the store starts again from nothing, which makes all revisions void."""
+    """Its first revision, as text. A new one begins whenever writes may have been lost."""
     revision: int
 
 
@@ -30,38 +32,38 @@ class Entry(NamedTuple):
 
 
 async def head(connection: Connection) -> Position:
-    with translated_errors():
-        epoch, revision = await connection.client.hmget(
-            connection.prefix + keys.META, "epoch", "revision"
-        )
-    if epoch is None:
-        await connection.open()
-        return await head(connection)
+    epoch, revision = await connection.call("head")
     return Position(epoch.decode(), int(revision))
 
 
 async def entries_after(
     connection: Connection, position: Position, *, until: int | None = None, wait: bool = False
 ) -> list[Entry]:
-    """The next few entries. With `wait`, an empty answer takes a second or two. Raises LogGap."""
+    """The next few entries. With `wait`, an empty answer takes a second or two. Raises LogGap.
+
+    A position without an epoch may be in an earlier one, and reads what is left of that.
+    """
     log, after = connection.prefix + keys.LOG, position.revision
     count = _ENTRIES if until is None else min(_ENTRIES, until - after)
     block = ("BLOCK", int(_LONGEST_BLOCK * 1000)) if wait else ()
     with translated_errors():
-        streams, (epoch, revision) = await connection.send(
+        streams, (stored_format, epoch, revision) = await connection.send(
             ("XREAD", "COUNT", count, *block, "STREAMS", log, f"{after}-0"),
-            ("HMGET", connection.prefix + keys.META, "epoch", "revision"),
+            ("HMGET", connection.prefix + keys.META, "format", "epoch", "revision"),
         )
-    if epoch != position.epoch.encode() or int(revision) < max(after, until or 0):
-        raise LogGap("the store was emptied or went back in time")
-    entries = [
+    require_format(stored_format)
+    if epoch is None or position.epoch not in ("", epoch.decode()):
+        raise LogGap(NEW_EPOCH)
+    found = [
         Entry(int(number.partition(b"-")[0]), payload)
         for _, items in streams or ()
         for number, (_, payload) in items
     ]
-    # Reading from a trimmed position silently skips ahead.
-    if (entries and entries[0].revision != after + 1) or (until and not entries):
-        raise LogGap(f"revision {after} is no longer kept")
+    # Reading skips silently over what was trimmed, and from one epoch to the next.
+    entries = [entry for due, entry in enumerate(found, after + 1) if entry.revision == due]
+    if not entries and (found or until or not int(epoch) <= after <= int(revision)):
+        resumes = found[0].revision - 1 if found else int(revision)
+        raise LogGap(f"the log does not lead on from revision {after}, but from {resumes}")
     return entries
 
 

@@ -25,9 +25,12 @@ def beat(connection: Connection, service: Service, lifetime: float = LIFETIME) -
     return sorted(msgspec.json.decode(description, type=Service) for description in alive)
 
 
-async def acquire(connection: Connection, lease: str, previous: str, address: str) -> bool:
-    """Succeeds if nobody leads, or if the `previous` lease does, which is then void."""
-    return bool(await connection.call("lead", lease, previous, address, int(LIFETIME * 1000)))
+async def acquire(
+    connection: Connection, lease: str, previous: str, address: str, epoch: str
+) -> bool:
+    """Succeeds in that epoch if nobody leads, or the `previous` lease does, which it voids."""
+    milliseconds = int(LIFETIME * 1000)
+    return bool(await connection.call("lead", lease, previous, address, milliseconds, epoch))
 
 
 def renew(connection: Connection, lease: str, address: str, lifetime: float = LIFETIME) -> bool:

@@ -10,6 +10,7 @@ from moorage.runtime.host import Host
 from moorage.runtime.rpc import Refused, handler
 from moorage.store import records
 from moorage.store.errors import LogGap
+from moorage.store.log import NEW_EPOCH
 from moorage.telemetry.cycle_metrics import ShardMetrics
 from moorage.telemetry.laps import Laps
 from moorage.v1 import internal_pb2 as pb
@@ -52,7 +53,9 @@ class Service:
             shard = await self._shard_at(request.membership, request.batch)
             catch_up = laps.finish("catch up")
             pods = [record.info() for record in records.decode_records(request.batch.pods)]
-            shard.sampler.begin(request.cluster_size, request.batch.revision)
+            # Counted from the epoch's start, so that runs repeat.
+            turn = request.batch.revision - int(request.batch.epoch)
+            shard.sampler.begin(request.cluster_size, turn)
             found = shortlist(pods, shard.profiles, shard.sampler)
             stopwatch, listing = shard.profiles.stopwatch, laps.finish("shortlist")
             if pods:
@@ -83,7 +86,7 @@ class Service:
             )
         try:
             if shard.position.epoch != batch.epoch:
-                raise LogGap("the store was emptied")
+                raise LogGap(NEW_EPOCH)
             self._metrics.lag.observe(max(batch.revision - shard.position.revision, 0))
             await shard.catch_up(batch.revision)
         except LogGap as gap:
@@ -109,7 +112,7 @@ class Service:
     async def _load(self, membership: pb.Membership) -> Shard:
         own_id = self._host.heartbeat.service.id
         if all(member.id != own_id for member in membership.members):
-            raise Refused(StatusCode.FAILED_PRECONDITION, "another worker had this address")
+            raise Refused(StatusCode.NOT_FOUND, "another worker had this address")
         shard = Shard(self._host.store, membership, own_id)
         await shard.load()
         for name, problem in shard.profiles.broken.items():

@@ -19,12 +19,3 @@ local function in_chunks(command, key, values, first, last)
   end
   return items
 end
-
--- An error to return, unless the store is set up and the lease, if one is given, still leads.
-local function refusal(prefix, lease)
-  local meta = redis.call('HMGET', prefix .. 'meta', 'epoch', 'lease')
-  if not meta[1] then return redis.error_reply('NOSTORE the store is empty') end
-  if lease ~= '' and lease ~= meta[2] then
-    return redis.error_reply('NOLEASE another coordinator leads')
-  end
-end
