@@ -250,11 +250,7 @@ def test_an_unknown_field_is_refused_with_the_nearest_name(document, meant):
 def test_an_unknown_field_from_a_real_cluster_is_only_a_warning():
     warnings = []
     decode(m.dumped(with_resources(zzz=1)), warnings.append)
-    assert warnings == [f"Pod default/p: {RESOURCES}.zzz: ignored unknown field"]
-
-
-def test_a_real_cluster_may_hold_selector_values_that_are_no_longer_valid():
-    assert read(m.dumped(with_expression("a", "In", "b c"))).spec.affinity
+    assert warnings == [f"Pod default/p: {RESOURCES}.zzz (ignored): unknown field"]
 
 
 def test_equal_objects_are_equal_bytes():

@@ -133,11 +133,6 @@ HELD = {
         {"asks": [pod_set(1) | {"topologyRequest": {"required": "rack"}}]},
         "topologyRequest",
     ),
-    "a total beyond any quantity": (
-        [cohort("c", group(f={"memory": "7Ei"})), queue("q", group(f={"memory": "7Ei"}), "c")],
-        {"asks": [pod_set({"memory": "5Ei"}, count=2)]},
-        "64 bits",
-    ),
     "a partial admission": (
         [queue("q", 9)],
         {"asks": [pod_set(1, count=2) | {"minCount": 1}]},

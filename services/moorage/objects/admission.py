@@ -24,7 +24,7 @@ def admit(
     """The pod as it is stored. Admitting it again changes nothing. Raises InvalidObject."""
     spec = pod.spec
     try:
-        priority, preemption_policy = _priority(spec, priority_classes)
+        priority, preemption_policy = _priority(pod, priority_classes)
         spec = replace(
             spec,
             priority=priority,
@@ -76,8 +76,8 @@ def update_pod(
     return Pod(metadata=metadata, spec=spec, status=old.status if keeps_status else new.status)
 
 
-def _priority(spec: PodSpec, classes: Mapping[str, PriorityClass]) -> tuple[int, str]:
-    name = spec.priority_class_name
+def _priority(pod: Pod, classes: Mapping[str, PriorityClass]) -> tuple[int, str]:
+    spec, name = pod.spec, pod.spec.priority_class_name
     if name:
         chosen = classes.get(name)
     elif classes and spec.priority is None:
@@ -90,7 +90,8 @@ def _priority(spec: PodSpec, classes: Mapping[str, PriorityClass]) -> tuple[int,
         return spec.priority, policy
     if chosen:
         return chosen.value, policy
-    if name and name not in SYSTEM_PRIORITIES:
+    runs_in_real_cluster = pod.metadata.resource_version and spec.node_name
+    if name and name not in SYSTEM_PRIORITIES and not runs_in_real_cluster:
         advice = nearest(name, [*classes, *SYSTEM_PRIORITIES]) or "; apply it first"
         problem = f"there is no PriorityClass {quoted(name)}{advice}"
         raise InvalidField("spec.priorityClassName", problem)
@@ -125,7 +126,7 @@ def _with_runtime_class(spec: PodSpec, classes: Mapping[str, RuntimeClass]) -> P
             if spec.node_selector.get(key, value) != value:
                 problem = f"conflicts with {runtime.subject}, which asks for {quoted(value)}"
                 raise InvalidField(f"spec.nodeSelector.{key}", problem)
-        added = tuple(t for t in runtime.scheduling.tolerations if t not in spec.tolerations)
+        added = _without(runtime.scheduling.tolerations, spec.tolerations)
         spec = replace(
             spec, node_selector=spec.node_selector | selector, tolerations=spec.tolerations + added
         )
@@ -141,11 +142,19 @@ def _with_inherited_runtime(
     if runtime:
         given = runtime.scheduling
         selector = {k: v for k, v in selector.items() if given and k in given.node_selector}
-        tolerations = tuple(t for t in tolerations if given and t in given.tolerations)
-    added = tuple(t for t in tolerations if t not in wanted.tolerations)
+        of_class = set(given.tolerations if given else ())
+        tolerations = tuple(t for t in tolerations if t in of_class)
+    added = _without(tolerations, wanted.tolerations)
     return replace(
         wanted,
         overhead=wanted.overhead or old.overhead,
         node_selector=selector | wanted.node_selector,
         tolerations=wanted.tolerations + added,
     )
+
+
+def _without(
+    tolerations: tuple[Toleration, ...], others: tuple[Toleration, ...]
+) -> tuple[Toleration, ...]:
+    unwanted = set(others)
+    return tuple(t for t in tolerations if t not in unwanted)

@@ -7,11 +7,11 @@ import msgspec
 
 from moorage.objects import kueue_v1beta1
 from moorage.objects.defaults import with_defaults, without_plain_volumes
-from moorage.objects.errors import InvalidField, InvalidObject
+from moorage.objects.errors import InvalidField, InvalidObject, quoted
 from moorage.objects.kinds import KINDS, kind_of, subject_of
 from moorage.objects.meta import Object
 from moorage.objects.reader import reader_of
-from moorage.objects.validation.objects import check_object
+from moorage.objects.validation.objects import check_identity, check_object
 
 _ENCODER = msgspec.json.Encoder(order="deterministic")
 _DECODERS = {name: msgspec.json.Decoder(kind.type) for name, kind in KINDS.items()}
@@ -24,26 +24,52 @@ _OPENINGS = {
 def decode(document: dict[str, Any], warn: Callable[[str], None]) -> Object:
     """A manifest as a typed, defaulted and valid object. Raises InvalidInput.
 
-    An unknown field is refused. In an object from a real cluster, which may be newer than
-    Moorage, it is only passed to `warn`.
+    An object from a real cluster takes up room whatever Moorage thinks of it, and the cluster may
+    be newer. So there an unknown field, or a rule that scheduling can do without, is only passed
+    to `warn`.
     """
     kind = kind_of(document)
     if kind is None:
         raise InvalidObject(subject_of(document), "kind", "has no bearing on scheduling")
     if document["apiVersion"] == kueue_v1beta1.API_VERSION:
         document = kueue_v1beta1.upgraded(document)
-    unknown: list[InvalidField] = []
+    remarks: list[InvalidField] = []
     try:
-        obj = reader_of(kind.type)(document, unknown)
-        if unknown and not obj.metadata.resource_version:
-            raise unknown[0]
+        obj = reader_of(kind.type)(document, remarks)
+        if remarks:
+            if obj is None or not obj.metadata.resource_version:
+                raise remarks[0]
+            check_identity(obj)
         obj = with_defaults(obj, kind)
-        check_object(obj)
+        waived = _check(obj)
     except InvalidField as error:
         raise InvalidObject(subject_of(document), error.field, error.problem) from None
-    for field in unknown:
-        warn(f"{obj.subject}: {field.field}: ignored {field.problem}")
+    for remark in remarks:
+        outcome = "ignored" if remark.instead is None else f"read as {quoted(str(remark.instead))}"
+        warn(f"{obj.subject}: {remark.field} ({outcome}): {remark.problem}")
+    if waived:
+        warn(f"{obj.subject}: {waived.field} (kept): {waived.problem}")
     return without_plain_volumes(obj)
+
+
+def trimmed(document: dict[str, Any], warn: Callable[[str], None]) -> str:
+    """A manifest cut down to what scheduling reads, as JSON. Raises InvalidInput.
+
+    Applying it is the same as applying the whole, and manifests that say the same give equal text.
+    """
+    return encode(decode(document, warn)).decode()
+
+
+def _check(obj: Object) -> InvalidField | None:
+    """Returns the first problem that is let through because a real cluster did."""
+    try:
+        check_object(obj, lenient=False)
+    except InvalidField as error:
+        if not obj.metadata.resource_version:
+            raise
+        check_object(obj, lenient=True)
+        return error
+    return None
 
 
 def encode(obj: Object) -> bytes:

@@ -18,7 +18,7 @@ from moorage.objects.pod import (
     ResourceRequirements,
     Volume,
 )
-from moorage.objects.quantity import format_amount, format_milli
+from moorage.objects.quantity import MOST, format_amount, format_milli
 from moorage.objects.resources import is_huge_pages, peak_of_containers
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -136,6 +136,7 @@ def _pod_level_resources(spec: PodSpec, given: ResourceRequirements) -> Resource
 
 
 def _format(resource: str, thousandths: int) -> str:
+    thousandths = min(thousandths, MOST * 1000)
     if resource == "cpu" or thousandths % 1000:
         return format_milli(thousandths)
     return format_amount(resource, thousandths // 1000)

@@ -27,13 +27,27 @@ class InvalidObject(InvalidInput):
 class InvalidField(InvalidInput):
     """A problem with a field, raised by code that does not know which object holds it."""
 
-    def __init__(self, field: str, problem: str) -> None:
+    def __init__(self, field: str, problem: str, instead: object = None) -> None:
         super().__init__(field, problem)
         self.field = field
         self.problem = problem
+        self.instead = instead
+        """What the field was read as, if reading went on."""
 
     def __str__(self) -> str:
         return f"{self.field}: {self.problem}"
+
+
+class Disallowed(InvalidInput):
+    """A value of the right type that breaks a rule.
+
+    A real cluster may hold one: it checks some fields nowhere, and its rules change by release.
+    """
+
+    def __init__(self, problem: object, instead: object = None) -> None:
+        super().__init__(str(problem))
+        self.instead = instead
+        """The nearest value that will do, or None to leave it out."""
 
 
 def quoted(text: str) -> str:

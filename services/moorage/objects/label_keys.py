@@ -16,15 +16,16 @@ def merge_label_keys(spec: PodSpec, meta: ObjectMeta) -> PodSpec:
     """Adds the pod's own values to its selectors, unless they are there already."""
 
     def merge(selector: LabelSelector, operators: dict[str, str]) -> LabelSelector:
-        expressions = selector.match_expressions
+        expressions = list(selector.match_expressions)
+        present = set(expressions)
         # A real cluster merged the values that the labels had when the pod was created.
         merged = {(e.key, e.operator) for e in expressions} if meta.resource_version else set()
         for key, operator in operators.items():
             if key in meta.labels and (key, operator) not in merged:
                 values = (meta.labels[key],)
                 own = LabelSelectorRequirement(key=key, operator=operator, values=values)
-                expressions += () if own in expressions else (own,)
-        return replace(selector, match_expressions=expressions)
+                expressions += () if own in present else (own,)
+        return replace(selector, match_expressions=tuple(expressions))
 
     return _rewrite_selectors(spec, merge)
 

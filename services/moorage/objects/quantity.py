@@ -3,9 +3,11 @@
 import re
 from functools import lru_cache
 
-from moorage.objects.errors import InvalidInput, quoted
+from moorage.objects.errors import Disallowed, InvalidInput, quoted
 
-_LARGEST = (2**63 - 1) * 1000
+MOST = 2**63 - 1
+"""The largest amount: of millicores for cpu, else of whole units."""
+
 _LONGEST_TEXT = 100
 # Within the longest text, any non-zero number is too large, or below 1m, past this power of ten.
 _WIDEST_EXPONENT = 200
@@ -13,7 +15,7 @@ _WIDEST_EXPONENT = 200
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _QUANTITY = re.compile(
-    r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:[eE]([+-]?[0-9]+)|([KMGTPE]i|[numkMGTPE]?))"
+    r"([+-]?)(?=\.?[0-9])([0-9]*+)(?:\.([0-9]*+))?(?:[eE]([+-]?[0-9]++)|([KMGTPE]i|[numkMGTPE]?))"
 )
 _MISSPELT_UNIT = re.compile(r"([0-9.]+) *([KMGTPE])I?B?", re.IGNORECASE)
 
@@ -21,24 +23,36 @@ _MISSPELT_UNIT = re.compile(r"([0-9.]+) *([KMGTPE])I?B?", re.IGNORECASE)
 @lru_cache(maxsize=1 << 15)
 def milli(text: str) -> int:
     """The quantity in thousandths, rounded away from zero as the API server does."""
-    match = _QUANTITY.fullmatch(text.strip()) if len(text) <= _LONGEST_TEXT else None
+    match = _QUANTITY.fullmatch(text.strip())
     if match is None:
         raise InvalidInput(f"{quoted(text)} is not a quantity; write {_suggestion(text)}")
     sign, integer, fraction, exponent, suffix = match.groups("")
+    if len(text) > _LONGEST_TEXT:
+        # The API server shortens any other quantity, so one from there is too large.
+        problem = f"{quoted(text)} is not a quantity of at most {_LONGEST_TEXT} characters"
+        raise Disallowed(problem, None if sign == "-" else str(MOST))
     digits = int(integer + fraction) << _BINARY.get(suffix, 0)
     power = 3 - len(fraction) + (int(exponent) if exponent else _DECIMAL.get(suffix, 0))
     if power >= 0:
         thousandths: int = digits * 10 ** min(power, _WIDEST_EXPONENT)
     else:
         thousandths = -(-digits // 10 ** min(-power, _WIDEST_EXPONENT))
-    if thousandths > _LARGEST:
-        raise InvalidInput(f"{quoted(text)} is too large; a quantity must be below 8Ei")
+    if thousandths > MOST * 1000:
+        problem = f"{quoted(text)} is too large; a quantity must be below 8Ei"
+        raise Disallowed(problem, None if sign == "-" else str(MOST))
     return -thousandths if sign == "-" else thousandths
 
 
 def whole(resource: str, thousandths: int) -> int:
-    """Thousandths as the scheduler counts them: millicores for cpu, else whole units."""
-    return thousandths if resource == "cpu" else -(-thousandths // 1000)
+    """Thousandths as the scheduler counts them: millicores for cpu, else whole units.
+
+    It stops at MOST, since what a real cluster holds must be counted even if it overflows.
+    """
+    return min(thousandths if resource == "cpu" else -(-thousandths // 1000), MOST)
+
+
+def overflows(resource: str, thousandths: int) -> bool:
+    return thousandths > (MOST if resource == "cpu" else MOST * 1000)
 
 
 def amount(resource: str, text: str) -> int:

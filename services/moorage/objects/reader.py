@@ -2,66 +2,68 @@
 
 msgspec's own conversion would not do: manifests have nulls for absent fields and numbers for
 quantities, and a misspelt field must be told from one that is only of no interest.
+
+A value of the wrong type raises InvalidField. An unknown field, or a value that only breaks a
+rule, becomes a remark, and reading goes on without it or with the nearest value that is allowed.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from msgspec import NODEFAULT, structs
 
-from moorage.objects.errors import InvalidField, InvalidInput, nearest, quoted
+from moorage.objects.errors import Disallowed, InvalidField, InvalidInput, nearest, quoted
 from moorage.objects.ignored import OPEN_TYPES, ignored_fields
 from moorage.objects.meta import Model
 from moorage.objects.scalars import integer, mismatch, read_flag, read_text
 
-# Called with a value, and, unless it reads a scalar, a list to which it adds unknown fields.
+# Called with a value and, unless it reads a scalar, the list of remarks. None means "leave it out".
 Reader = Callable[..., Any]
 
 _PLAIN: dict[object, Reader] = {str: read_text, bool: read_flag, int: integer(-(2**63), 2**63 - 1)}
+_MOST_REMARKS = 20
 
 
 @cache
 def reader_of(model: type[Model]) -> Callable[[object, list[InvalidField]], Any]:
-    """A function that builds `model` from plain data, and lists the unknown fields that it met."""
+    """A function that builds `model` from plain data, or gives None if a required field lacks."""
     hints = get_type_hints(model, include_extras=True)
     fields = structs.fields(model)
     readers = {f.encode_name: (f.name, *_compile(hints[f.name]), f.default) for f in fields}
     required = [(f.encode_name, f.name) for f in fields if f.required]
     ignored = ignored_fields(model)
     is_open = model in OPEN_TYPES
+    advice = lru_cache(maxsize=64)(lambda key: nearest(key, [*readers, *ignored]))
 
-    def read(data: object, unknown: list[InvalidField]) -> Model:
+    def read(data: object, remarks: list[InvalidField]) -> Model | None:
         if not isinstance(data, dict):
             raise mismatch(data, "a map")
         values = {}
         for key, value in data.items():
             entry = readers.get(key)
             if entry is None:
-                if not (is_open or key in ignored or value is None):
-                    unknown.append(_unknown_field(key, [*readers, *ignored]))
+                if not (is_open or key in ignored or value is None or _is_full(remarks)):
+                    name = _field_name(key)
+                    remarks.append(InvalidField(name, f"unknown field{advice(name)}"))
             elif value is not None:
                 name, read_value, is_scalar, default = entry
+                seen = len(remarks)
                 try:
-                    if is_scalar:
-                        values[name] = read_value(value)
-                        continue
-                    seen = len(unknown)
-                    value = read_value(value, unknown)
+                    value = read_value(value) if is_scalar else read_value(value, remarks)
                 except InvalidInput as error:
-                    raise _within(key, error) from None
-                if unknown:
-                    unknown[seen:] = [_within(key, error) for error in unknown[seen:]]
+                    value = _instead(error, key, remarks)
+                else:
+                    if len(remarks) > seen:
+                        remarks[seen:] = [_within(key, each) for each in remarks[seen:]]
                 # Only the default itself is left out when encoding, not a value equal to it.
-                if default is NODEFAULT or value != default:
+                if value is not None and (default is NODEFAULT or value != default):
                     values[name] = value
         for key, name in required:
             if values.get(name, "") == "":
-                strays = [k for k in data if k not in readers and k not in ignored]
-                if misspelt := [k for k in strays if nearest(str(k), [key])]:
-                    raise _unknown_field(misspelt[0], [key])
-                raise InvalidField(key, "is required")
+                _instead(Disallowed("is required"), key, remarks)
+                return None
         return model(**values)
 
     return read
@@ -78,45 +80,67 @@ def _compile(hint: Any) -> tuple[Reader, bool]:
     if origin is tuple:
         return _list_reader(*_compile(arguments[0])), False
     if origin is dict:
-        return _map_reader(_compile(arguments[0])[0], _compile(arguments[1])[0]), True
+        return _map_reader(_compile(arguments[0])[0], _compile(arguments[1])[0]), False
     if hint in _PLAIN:
         return _PLAIN[hint], True
     return reader_of(hint), False
 
 
 def _list_reader(read_item: Reader, is_scalar: bool) -> Reader:
-    def read(data: object, unknown: list[InvalidField]) -> tuple[Any, ...]:
+    def read(data: object, remarks: list[InvalidField]) -> tuple[Any, ...]:
         if type(data) is not list and not isinstance(data, list | tuple):
             raise mismatch(data, "a list")
         items = []
         for index, item in enumerate(data):
-            seen = len(unknown)
+            seen = len(remarks)
             try:
-                items.append(read_item(item) if is_scalar else read_item(item, unknown))
+                item = read_item(item) if is_scalar else read_item(item, remarks)
             except InvalidInput as error:
-                raise _within(f"[{index}]", error) from None
-            if unknown:
-                unknown[seen:] = [_within(f"[{index}]", error) for error in unknown[seen:]]
+                item = _instead(error, f"[{index}]", remarks)
+            else:
+                if len(remarks) > seen:
+                    remarks[seen:] = [_within(f"[{index}]", each) for each in remarks[seen:]]
+            if item is not None:
+                items.append(item)
         return tuple(items)
 
     return read
 
 
 def _map_reader(read_key: Reader, read_value: Reader) -> Reader:
-    def read(data: object) -> dict[str, Any]:
+    def read(data: object, remarks: list[InvalidField]) -> dict[str, Any]:
         if not isinstance(data, dict):
             raise mismatch(data, "a map")
         entries = {}
         for key, value in data.items():
-            if value is not None:
+            if value is None:
+                continue
+            try:
                 key = read_key(key)
-                try:
-                    entries[key] = read_value(value)
-                except InvalidInput as error:
-                    raise _within(_field_name(key), error) from None
+            except Disallowed as error:
+                _instead(error, "", remarks)
+                continue
+            try:
+                entries[key] = read_value(value)
+            except InvalidInput as error:
+                if (value := _instead(error, _field_name(key), remarks)) is not None:
+                    entries[key] = value
         return entries
 
     return read
+
+
+def _instead(error: InvalidInput, field: str, remarks: list[InvalidField]) -> Any:
+    """What stands in for a value that was refused, if anything may."""
+    if not isinstance(error, Disallowed):
+        raise _within(field, error) from None
+    if not _is_full(remarks):
+        remarks.append(InvalidField(field, str(error), error.instead))
+    return error.instead
+
+
+def _is_full(remarks: list[InvalidField]) -> bool:
+    return len(remarks) >= _MOST_REMARKS
 
 
 def _field_name(key: object) -> str:
@@ -124,13 +148,9 @@ def _field_name(key: object) -> str:
     return text if text and text.isprintable() and len(text) <= 320 else quoted(text)
 
 
-def _unknown_field(key: object, valid: list[str]) -> InvalidField:
-    return InvalidField(_field_name(key), f"unknown field{nearest(str(key), valid)}")
-
-
 def _within(parent: str, error: InvalidInput) -> InvalidField:
     """The same problem, as seen from one level up. Paths cost nothing until one is needed."""
     if not isinstance(error, InvalidField):
         return InvalidField(parent, str(error))
-    separator = "" if error.field.startswith("[") else "."
-    return InvalidField(f"{parent}{separator}{error.field}", error.problem)
+    separator = "" if error.field[:1] in ("", "[") else "."
+    return InvalidField(f"{parent}{separator}{error.field}", error.problem, error.instead)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from moorage.objects.errors import InvalidObject
 from moorage.objects.pod import Container, Pod
 from moorage.objects.quantity import amount, milli, whole
 from moorage.objects.resources import peak_of_containers
@@ -11,7 +10,6 @@ NOTHING_REQUESTED = (100, 200 * 2**20)
 """The CPU and memory that scoring counts for a container that requests neither."""
 
 _SCORING_DEFAULTS = {"cpu": f"{NOTHING_REQUESTED[0]}m", "memory": str(NOTHING_REQUESTED[1])}
-_MOST = 2**63 - 1
 
 _Requests = Callable[[Container], dict[str, str]]
 
@@ -34,8 +32,8 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
         held = _total(pod, of_container, lacking, pod_level)
     return (
         {name: wanted for name, wanted in plain.items() if wanted},
-        (asked["cpu"], asked["memory"]),
-        (held["cpu"], held["memory"]),
+        (asked.get("cpu", 0), asked.get("memory", 0)),
+        (held.get("cpu", 0), held.get("memory", 0)),
     )
 
 
@@ -56,12 +54,7 @@ def _total(
         thousandths[resource] = milli(text)
     for resource, text in spec.overhead.items():
         thousandths[resource] = thousandths.get(resource, 0) + milli(text)
-    total = {resource: whole(resource, part) for resource, part in thousandths.items()}
-    for resource, wanted in total.items():
-        if wanted > _MOST:
-            problem = f"the pod's requests for {resource} add up to more than 64 bits hold"
-            raise InvalidObject(pod.subject, "spec.containers", problem)
-    return total
+    return {resource: whole(resource, part) for resource, part in thousandths.items()}
 
 
 def _requests_both(container: Container) -> bool:

@@ -1,6 +1,5 @@
 """What a pod's containers ask for together, and the classes of resource name."""
 
-from collections import Counter
 from collections.abc import Callable
 
 from moorage.objects.pod import Container, PodSpec
@@ -25,15 +24,16 @@ def peak_of_containers(
     spec: PodSpec, quantities: Callable[[Container], dict[str, str]]
 ) -> dict[str, int]:
     """The most, in thousandths, that the containers hold at any moment of the pod's life."""
-    running: Counter[str] = Counter()
-    moments = []
+    running: dict[str, int] = {}
+    peak: dict[str, int] = {}
     for container in spec.init_containers:
-        moment = running.copy()
-        moment.update(amounts(quantities(container)))
-        moments.append(moment)
-        if container.restart_policy == "Always":
-            running = moment.copy()
+        for resource, text in quantities(container).items():
+            held = running.get(resource, 0) + milli(text)
+            peak[resource] = max(peak.get(resource, 0), held)
+            if container.restart_policy == "Always":
+                running[resource] = held
     for container in spec.containers:
-        running.update(amounts(quantities(container)))
-    moments.append(running)
-    return {resource: max(m[resource] for m in moments) for held in moments for resource in held}
+        for resource, text in quantities(container).items():
+            running[resource] = running.get(resource, 0) + milli(text)
+            peak[resource] = max(peak.get(resource, 0), running[resource])
+    return peak

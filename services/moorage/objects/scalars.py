@@ -10,14 +10,15 @@ from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import Annotated
 
-from moorage.objects.errors import InvalidInput, nearest, quoted
+from moorage.objects.errors import Disallowed, InvalidInput, nearest, quoted
 from moorage.objects.quantity import milli
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL_PATTERN = re.compile(_DNS_LABEL)
 _SUBDOMAIN_PATTERN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _WORD_PATTERN = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_PERCENTAGE_PATTERN = re.compile(r"(?:100|[0-9]{1,2})%")
+_PERCENTAGE_PATTERN = re.compile(r"0{0,16}(?:100|[0-9]{1,2})%")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WORD_RULE = 'at most 63 letters, digits, "-", "_" or ".", with a letter or digit at each end'
 _REMEMBERED = 1 << 14
 _INT32 = 2**31 - 1
@@ -44,7 +45,7 @@ def mismatch(value: object, expected: str) -> InvalidInput:
 
 def read_text(value: object) -> str:
     if type(value) is str:
-        if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
+        if not value.isascii() and _SURROGATE.search(value):
             raise InvalidInput(f"{quoted(value)} is not valid Unicode")
         return value
     if isinstance(value, int | float):
@@ -70,7 +71,8 @@ def integer(low: int, high: int) -> Callable[[object], int]:
         if type(number) is not int:
             raise mismatch(value, "a whole number")
         if not low <= number <= high:
-            raise mismatch(value, f"a number from {low} to {high}")
+            problem = mismatch(value, f"a number from {low} to {high}")
+            raise Disallowed(problem, min(max(number, low), high))
         return number
 
     return read
@@ -83,7 +85,7 @@ def one_of(*choices: str) -> Callable[[object], str]:
         text = read_text(value)
         if text and text not in choices:
             listed = ", ".join(choices)
-            raise InvalidInput(f"{quoted(text)} is not one of {listed}{nearest(text, choices)}")
+            raise Disallowed(f"{quoted(text)} is not one of {listed}{nearest(text, choices)}")
         return text
 
     return read
@@ -102,9 +104,10 @@ def _is_subdomain(text: str) -> bool:
 def read_name(value: object) -> str:
     text = read_text(value)
     if text and not _is_subdomain(text):
-        raise InvalidInput(
+        raise Disallowed(
             f"{quoted(text)} is not a valid name; use at most 253 lower-case letters, digits, "
-            '"-" or ".", with a letter or digit at each end'
+            '"-" or ".", with a letter or digit at each end',
+            text,
         )
     return text
 
@@ -112,7 +115,7 @@ def read_name(value: object) -> str:
 def _read_name_prefix(value: object) -> str:
     text = read_text(value)
     if not _is_subdomain(text[:252] + "a"):
-        raise InvalidInput(
+        raise Disallowed(
             f'{quoted(text)} cannot start a name; use lower-case letters, digits, "-" or "."'
         )
     return text
@@ -121,9 +124,10 @@ def _read_name_prefix(value: object) -> str:
 @_remembered
 def read_short_name(text: str) -> str:
     if text and not (len(text) <= 63 and _DNS_LABEL_PATTERN.fullmatch(text)):
-        raise InvalidInput(
+        raise Disallowed(
             f"{quoted(text)} is not a valid name; use at most 63 lower-case letters, digits "
-            'or "-", with a letter or digit at each end'
+            'or "-", with a letter or digit at each end',
+            text,
         )
     return text
 
@@ -132,7 +136,7 @@ def read_short_name(text: str) -> str:
 def read_label_key(text: str) -> str:
     prefix, slash, word = text.rpartition("/")
     if not _WORD_PATTERN.fullmatch(word) or (slash and not _is_subdomain(prefix)):
-        raise InvalidInput(
+        raise Disallowed(
             f"{quoted(text)} is not a valid key; use {_WORD_RULE}, after an optional "
             'prefix such as "example.com/"'
         )
@@ -142,7 +146,7 @@ def read_label_key(text: str) -> str:
 @_remembered
 def read_label_value(text: str) -> str:
     if text and not _WORD_PATTERN.fullmatch(text):
-        raise InvalidInput(f"{quoted(text)} is not a valid label value; use {_WORD_RULE}")
+        raise Disallowed(f"{quoted(text)} is not a valid label value; use {_WORD_RULE}")
     return text
 
 
@@ -158,7 +162,7 @@ def _read_quantity(value: object) -> str:
     else:
         raise mismatch(value, "a quantity")
     if milli(text) < 0:
-        raise InvalidInput(f"{quoted(text)} must not be negative")
+        raise Disallowed(f"{quoted(text)} must not be negative")
     return text.strip()
 
 
@@ -170,7 +174,7 @@ def _read_timestamp(value: object) -> str:
         moment = datetime.fromisoformat(text)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (ValueError, OverflowError):
-        raise mismatch(value, "a time such as 2025-01-31T12:00:00Z") from None
+        raise Disallowed(mismatch(value, "a time such as 2025-01-31T12:00:00Z")) from None
     return moment.replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
 
 
@@ -181,7 +185,7 @@ def _read_count_or_percentage(value: object) -> int | str:
     if type(value) is not str:
         return _read_count(value)
     if not _PERCENTAGE_PATTERN.fullmatch(value):
-        raise mismatch(value, 'a whole number or a percentage such as "25%"')
+        raise Disallowed(mismatch(value, 'a whole number or a percentage such as "25%"'))
     return value
 
 

@@ -9,6 +9,7 @@ from moorage.objects.errors import InvalidInput, quoted
 from moorage.objects.meta import LabelSelector
 from moorage.objects.scalars import read_label_key, read_label_value
 
+_LONGEST_TEXT = 16_384
 _WORD = r"[^\s!=(),<>]"
 _CLAUSE = re.compile(
     rf"""\s*+(?:
@@ -69,6 +70,8 @@ def selector_from_requirements(requirements: Iterable[Requirement]) -> Selector:
 
 def parse_selector(text: str) -> Selector:
     """Reads what kubectl's -l takes, such as `app=web,tier in (a,b),!canary`."""
+    if len(text) > _LONGEST_TEXT:
+        raise InvalidInput(f"a label selector takes at most {_LONGEST_TEXT:,} characters")
     requirements = []
     position, more = 0, bool(text.strip())
     while more:

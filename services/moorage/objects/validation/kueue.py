@@ -6,33 +6,39 @@ from typing import Any
 from moorage.objects import kueue
 from moorage.objects.errors import InvalidField, quoted
 from moorage.objects.meta import Object
-from moorage.objects.quantity import milli
+from moorage.objects.quantity import milli, overflows
 from moorage.objects.validation import pods, rules
 
 _MOST_GROUPS, _MOST_FLAVORS, _MOST_RESOURCES, _MOST_POD_SETS = 16, 64, 64, 18
 
 
-def _flavor(flavor: kueue.ResourceFlavor, dumped: bool) -> None:
+def _flavor(flavor: kueue.ResourceFlavor, lenient: bool) -> None:
+    if lenient:
+        return
     taints = ((taint.key, taint.effect) for taint in flavor.spec.node_taints)
     rules.check_distinct(taints, "spec.nodeTaints", "key and effect")
     rules.check_tolerations(flavor.spec.tolerations, "spec.tolerations")
 
 
-def _cohort(cohort: kueue.Cohort, dumped: bool) -> None:
-    _groups(cohort.spec.resource_groups, "" if cohort.spec.parent_name else "spec.parentName")
+def _cohort(cohort: kueue.Cohort, lenient: bool) -> None:
+    _groups(cohort.spec.resource_groups)
+    if not lenient:
+        _limits(cohort.spec.resource_groups, "" if cohort.spec.parent_name else "spec.parentName")
 
 
-def _cluster_queue(queue: kueue.ClusterQueue, dumped: bool) -> None:
+def _cluster_queue(queue: kueue.ClusterQueue, lenient: bool) -> None:
     spec = queue.spec
-    _groups(spec.resource_groups, "" if spec.cohort_name else "spec.cohortName", is_queue=True)
-    rules.check_label_selector(spec.namespace_selector, "spec.namespaceSelector", dumped)
+    _groups(spec.resource_groups)
+    if lenient:
+        return
+    _limits(spec.resource_groups, "" if spec.cohort_name else "spec.cohortName", is_queue=True)
+    rules.check_label_selector(spec.namespace_selector, "spec.namespaceSelector")
     if spec.preemption.preempts_to_borrow and not spec.preemption.reclaims:
         problem = "needs a reclaimWithinCohort other than Never"
         raise InvalidField("spec.preemption.borrowWithinCohort", problem)
 
 
-def _groups(groups: tuple[kueue.ResourceGroup, ...], lacking: str, is_queue: bool = False) -> None:
-    """`lacking` is the field that would name a parent, if there is none."""
+def _groups(groups: tuple[kueue.ResourceGroup, ...]) -> None:
     _check_length(groups, "spec.resourceGroups", 0, _MOST_GROUPS)
     resources: set[str] = set()
     flavors: set[str] = set()
@@ -48,12 +54,22 @@ def _groups(groups: tuple[kueue.ResourceGroup, ...], lacking: str, is_queue: boo
             if sorted(quota.name for quota in flavor.resources) != sorted(group.covered_resources):
                 problem = f"must list each of {', '.join(group.covered_resources)} once"
                 raise InvalidField(f"{where}.resources", problem)
+
+
+def _limits(groups: tuple[kueue.ResourceGroup, ...], lacking: str, is_queue: bool = False) -> None:
+    """`lacking` is the field that would name a parent, if there is none."""
+    for number, group in enumerate(groups):
+        for index, flavor in enumerate(group.flavors):
+            path = f"spec.resourceGroups[{number}].flavors[{index}].resources"
             for position, quota in enumerate(flavor.resources):
-                _quota(quota, f"{where}.resources[{position}]", lacking, is_queue)
+                _quota(quota, f"{path}[{position}]", lacking, is_queue)
 
 
 def _quota(quota: kueue.ResourceQuota, path: str, lacking: str, is_queue: bool) -> None:
     limits = {"borrowingLimit": quota.borrowing_limit, "lendingLimit": quota.lending_limit}
+    for name, text in (limits | {"nominalQuota": quota.nominal_quota}).items():
+        if overflows(quota.name, milli(text or "0")):
+            raise InvalidField(f"{path}.{name}", f"{quoted(text)} is more than 64 bits hold")
     for name, limit in limits.items():
         if limit and lacking:
             raise InvalidField(f"{path}.{name}", f"has no meaning without {lacking}")
@@ -63,17 +79,20 @@ def _quota(quota: kueue.ResourceQuota, path: str, lacking: str, is_queue: bool) 
         raise InvalidField(f"{path}.lendingLimit", problem)
 
 
-def _local_queue(queue: kueue.LocalQueue, dumped: bool) -> None:
-    if not queue.spec.cluster_queue:
+def _local_queue(queue: kueue.LocalQueue, lenient: bool) -> None:
+    if not queue.spec.cluster_queue and not lenient:
         raise InvalidField("spec.clusterQueue", "is required")
 
 
-def _workload(workload: kueue.Workload, dumped: bool) -> None:
+def _workload(workload: kueue.Workload, lenient: bool) -> None:
     pod_sets = workload.spec.pod_sets
     _check_length(pod_sets, "spec.podSets", 1, _MOST_POD_SETS)
     rules.check_distinct((pod_set.name for pod_set in pod_sets), "spec.podSets", "name")
     for index, pod_set in enumerate(pod_sets):
-        pods.check_pod_spec(pod_set.template.spec, f"spec.podSets[{index}].template.spec", dumped)
+        path, spec = f"spec.podSets[{index}]", pod_set.template.spec
+        pods.check_pod_spec(spec, f"{path}.template.spec", lenient)
+        if not lenient:
+            pods.check_total(spec, pod_set.count, f"{path}.count")
     if admission := workload.status.admission:
         assigned = sorted(assignment.name for assignment in admission.pod_set_assignments)
         if assigned != sorted(pod_set.name for pod_set in pod_sets):

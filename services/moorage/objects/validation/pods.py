@@ -1,10 +1,12 @@
 """Checks of a pod's spec."""
 
+from collections.abc import Sized
+
 from moorage.objects.defaults import count_sources
 from moorage.objects.errors import InvalidField, nearest, quoted
 from moorage.objects.pod import Container, PodSpec, ResourceRequirements
-from moorage.objects.quantity import milli
-from moorage.objects.resources import is_extended, is_huge_pages, peak_of_containers
+from moorage.objects.quantity import milli, overflows
+from moorage.objects.resources import amounts, is_extended, is_huge_pages, peak_of_containers
 from moorage.objects.storage import PersistentVolumeClaimSpec
 from moorage.objects.validation.rules import (
     check_affinity,
@@ -16,26 +18,44 @@ from moorage.objects.validation.rules import (
 
 _STANDARD = ("cpu", "memory", "ephemeral-storage")
 _STANDARD_SET = frozenset(_STANDARD)
+# Each resource costs a column over all nodes, and one over all pods.
+_MOST_RESOURCES = 500
 
 
-def check_pod_spec(spec: PodSpec, path: str, dumped: bool) -> None:
+def check_pod_spec(spec: PodSpec, path: str, lenient: bool) -> None:
+    if spec.affinity:
+        check_affinity(spec.affinity, f"{path}.affinity", lenient)
+    if lenient:
+        return
     _check_containers(spec, path)
     if spec.resources:
         _check_pod_level_resources(spec, spec.resources, f"{path}.resources")
     if spec.overhead:
         check_container_quantities(spec.overhead, f"{path}.overhead")
-    if spec.affinity:
-        check_affinity(spec.affinity, f"{path}.affinity", dumped)
+    check_total(spec, 1, f"{path}.containers")
     if spec.tolerations:
         check_tolerations(spec.tolerations, f"{path}.tolerations")
     if spec.topology_spread_constraints:
-        check_spread(spec.topology_spread_constraints, f"{path}.topologySpreadConstraints", dumped)
+        check_spread(spec.topology_spread_constraints, f"{path}.topologySpreadConstraints")
     if spec.volumes:
-        _check_volumes(spec, f"{path}.volumes", dumped)
+        _check_volumes(spec, f"{path}.volumes")
     if spec.scheduling_gates:
         check_distinct(spec.scheduling_gates, f"{path}.schedulingGates", "name")
         if spec.node_name:
             raise InvalidField(f"{path}.nodeName", "cannot be set while there are schedulingGates")
+
+
+def check_total(spec: PodSpec, count: int, path: str) -> None:
+    """Checks what `count` such pods request together."""
+    total = peak_of_containers(spec, lambda container: container.resources.requests)
+    if spec.resources:
+        total |= amounts(spec.resources.requests)
+    for resource, text in spec.overhead.items():
+        total[resource] = total.get(resource, 0) + milli(text)
+    _check_few(total, path)
+    for resource, thousandths in total.items():
+        if overflows(resource, thousandths * count):
+            raise InvalidField(path, f"the requests for {resource} come to more than 64 bits hold")
 
 
 def check_container_quantities(quantities: dict[str, str], path: str) -> None:
@@ -44,13 +64,21 @@ def check_container_quantities(quantities: dict[str, str], path: str) -> None:
             advice = nearest(resource, _STANDARD) if resource != "gpu" else ""
             advice = advice or '; an extended resource has a prefix, as "nvidia.com/gpu" has'
             raise InvalidField(f"{path}.{resource}", f"is not a resource of containers{advice}")
-    check_whole_amounts(quantities, path)
+    check_amounts(quantities, path)
 
 
-def check_whole_amounts(quantities: dict[str, str], path: str) -> None:
+def check_amounts(quantities: dict[str, str], path: str) -> None:
+    _check_few(quantities, path)
     for resource, text in quantities.items():
+        if overflows(resource, milli(text)):
+            raise InvalidField(f"{path}.{resource}", f"{quoted(text)} is more than 64 bits hold")
         if (resource == "pods" or is_extended(resource)) and milli(text) % 1000:
             raise InvalidField(f"{path}.{resource}", f"{quoted(text)} must be a whole number")
+
+
+def _check_few(resources: Sized, path: str) -> None:
+    if len(resources) > _MOST_RESOURCES:
+        raise InvalidField(path, f"can name at most {_MOST_RESOURCES:,} resources")
 
 
 def check_access_modes(modes: tuple[str, ...], path: str) -> None:
@@ -60,9 +88,9 @@ def check_access_modes(modes: tuple[str, ...], path: str) -> None:
         raise InvalidField(path, "ReadWriteOncePod cannot be combined with other modes")
 
 
-def check_claim_spec(spec: PersistentVolumeClaimSpec, path: str, dumped: bool) -> None:
+def check_claim_spec(spec: PersistentVolumeClaimSpec, path: str) -> None:
     check_access_modes(spec.access_modes, f"{path}.accessModes")
-    check_label_selector(spec.selector, f"{path}.selector", dumped)
+    check_label_selector(spec.selector, f"{path}.selector")
     if not milli(spec.resources.requests.get("storage", "0")):
         raise InvalidField(f"{path}.resources.requests.storage", "is required, and above zero")
 
@@ -132,11 +160,11 @@ def _check_pod_level_resources(spec: PodSpec, resources: ResourceRequirements, p
             raise InvalidField(f"{path}.requests.{resource}", problem)
 
 
-def _check_volumes(spec: PodSpec, path: str, dumped: bool) -> None:
+def _check_volumes(spec: PodSpec, path: str) -> None:
     check_distinct((volume.name for volume in spec.volumes), path, "name")
     for index, volume in enumerate(spec.volumes):
         if count_sources(volume) > 1:
             raise InvalidField(f"{path}[{index}]", "has more than one source")
         if volume.ephemeral:
             where = f"{path}[{index}].ephemeral.volumeClaimTemplate.spec"
-            check_claim_spec(volume.ephemeral.volume_claim_template.spec, where, dumped)
+            check_claim_spec(volume.ephemeral.volume_claim_template.spec, where)

@@ -16,45 +16,43 @@ def check_distinct(values: Iterable[Hashable], path: str, what: str) -> None:
         seen.add(value)
 
 
-def check_label_selector(selector: LabelSelector | None, path: str, dumped: bool = False) -> None:
+def check_label_selector(selector: LabelSelector | None, path: str, lenient: bool = False) -> None:
     for index, requirement in enumerate(selector.match_expressions if selector else ()):
-        _check_requirement(requirement, f"{path}.matchExpressions[{index}]", dumped)
+        _check_requirement(requirement, f"{path}.matchExpressions[{index}]", lenient)
 
 
-def check_node_selector(selector: rules.NodeSelector, path: str, dumped: bool = False) -> None:
+def check_node_selector(selector: rules.NodeSelector, path: str, lenient: bool = False) -> None:
     if not selector.node_selector_terms:
         raise InvalidField(f"{path}.nodeSelectorTerms", "needs at least one term")
     for index, term in enumerate(selector.node_selector_terms):
-        _check_node_term(term, f"{path}.nodeSelectorTerms[{index}]", dumped)
+        _check_node_term(term, f"{path}.nodeSelectorTerms[{index}]", lenient)
 
 
-def check_node_affinity(affinity: rules.NodeAffinity, path: str, dumped: bool = False) -> None:
+def check_node_affinity(affinity: rules.NodeAffinity, path: str, lenient: bool = False) -> None:
     if affinity.required:
-        check_node_selector(affinity.required, f"{path}.{rules.REQUIRED}", dumped)
+        check_node_selector(affinity.required, f"{path}.{rules.REQUIRED}", lenient)
     for index, term in enumerate(affinity.preferred):
         where = f"{path}.{rules.PREFERRED}[{index}].preference"
         _check_node_term(term.preference, where, any_values=True)
 
 
-def check_affinity(affinity: rules.Affinity, path: str, dumped: bool) -> None:
+def check_affinity(affinity: rules.Affinity, path: str, lenient: bool) -> None:
     if affinity.node_affinity:
-        check_node_affinity(affinity.node_affinity, f"{path}.nodeAffinity", dumped)
-    if affinity.pod_affinity:
-        _check_pod_affinity(affinity.pod_affinity, f"{path}.podAffinity", dumped)
-    if affinity.pod_anti_affinity:
-        _check_pod_affinity(affinity.pod_anti_affinity, f"{path}.podAntiAffinity", dumped)
+        check_node_affinity(affinity.node_affinity, f"{path}.nodeAffinity", lenient)
+    if affinity.pod_affinity and not lenient:
+        _check_pod_affinity(affinity.pod_affinity, f"{path}.podAffinity")
+    if affinity.pod_anti_affinity and not lenient:
+        _check_pod_affinity(affinity.pod_anti_affinity, f"{path}.podAntiAffinity")
 
 
-def check_spread(
-    constraints: tuple[rules.TopologySpreadConstraint, ...], path: str, dumped: bool = False
-) -> None:
+def check_spread(constraints: tuple[rules.TopologySpreadConstraint, ...], path: str) -> None:
     pairs = ((c.topology_key, c.when_unsatisfiable) for c in constraints)
     check_distinct(pairs, path, "topologyKey and whenUnsatisfiable")
     for index, constraint in enumerate(constraints):
         where = f"{path}[{index}]"
         if constraint.min_domains and constraint.when_unsatisfiable != "DoNotSchedule":
             raise InvalidField(f"{where}.minDomains", "needs whenUnsatisfiable: DoNotSchedule")
-        check_label_selector(constraint.label_selector, f"{where}.labelSelector", dumped)
+        check_label_selector(constraint.label_selector, f"{where}.labelSelector")
         if constraint.match_label_keys and constraint.label_selector is None:
             raise InvalidField(f"{where}.matchLabelKeys", "needs a labelSelector")
 
@@ -101,21 +99,20 @@ def _check_node_term(term: rules.NodeSelectorTerm, path: str, any_values: bool) 
             raise InvalidField(f"{where}.values", "needs exactly one value")
 
 
-def _check_pod_affinity(affinity: rules.PodAffinity, path: str, dumped: bool) -> None:
+def _check_pod_affinity(affinity: rules.PodAffinity, path: str) -> None:
     for index, term in enumerate(affinity.required):
-        _check_pod_term(term, f"{path}.{rules.REQUIRED}[{index}]", dumped)
+        _check_pod_term(term, f"{path}.{rules.REQUIRED}[{index}]")
     for index, weighted in enumerate(affinity.preferred):
         where = f"{path}.{rules.PREFERRED}[{index}].podAffinityTerm"
-        _check_pod_term(weighted.pod_affinity_term, where, dumped)
+        _check_pod_term(weighted.pod_affinity_term, where)
 
 
-def _check_pod_term(term: rules.PodAffinityTerm, path: str, dumped: bool) -> None:
-    check_label_selector(term.label_selector, f"{path}.labelSelector", dumped)
-    check_label_selector(term.namespace_selector, f"{path}.namespaceSelector", dumped)
+def _check_pod_term(term: rules.PodAffinityTerm, path: str) -> None:
+    check_label_selector(term.label_selector, f"{path}.labelSelector")
+    check_label_selector(term.namespace_selector, f"{path}.namespaceSelector")
     if term.label_selector is None and (term.match_label_keys or term.mismatch_label_keys):
         name = "matchLabelKeys" if term.match_label_keys else "mismatchLabelKeys"
         raise InvalidField(f"{path}.{name}", "needs a labelSelector")
-    for key in term.match_label_keys:
-        if key in term.mismatch_label_keys:
-            problem = f"{quoted(key)} is in mismatchLabelKeys too"
-            raise InvalidField(f"{path}.matchLabelKeys", problem)
+    if both := set(term.match_label_keys).intersection(term.mismatch_label_keys):
+        problem = f"{quoted(min(both))} is in mismatchLabelKeys too"
+        raise InvalidField(f"{path}.matchLabelKeys", problem)
