@@ -27,7 +27,9 @@ async def check_store(store):
         record = records.decode_record(encoded)
         binding = records.decode_binding(bindings[key]) if key in bindings else None
         found = by_ticket.pop(record.ticket, [])
-        assert (Queue.RESERVED in found) == bool(binding and binding.reserved), record.key
+        assert (Queue.HANDED in found) == bool(binding and binding.handover), record.key
+        is_reserved = Queue.RESERVED in found or Queue.HANDED in found
+        assert is_reserved == bool(binding and binding.reserved), record.key
         if record.finished:
             found.append("finished")
         elif binding:

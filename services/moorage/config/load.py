@@ -1,5 +1,6 @@
 """Checks a KubeSchedulerConfiguration and works out the settings that it leads to."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from moorage.config.arguments import load_args
@@ -30,8 +31,9 @@ from moorage.objects.errors import quoted
 __all__ = ["KIND", "default_config", "load_config"]
 
 
-def default_config(catalog: Catalog) -> Config:
-    return load_config({"apiVersion": API_VERSION, "kind": KIND}, catalog)
+def default_config(catalog: Catalog, schedulers: Sequence[str] = ()) -> Config:
+    profiles = [{"schedulerName": name} for name in dict.fromkeys(schedulers)]
+    return load_config({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}, catalog)
 
 
 def load_config(document: dict[str, Any], catalog: Catalog) -> Config:

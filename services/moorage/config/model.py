@@ -89,6 +89,9 @@ class Config(msgspec.Struct, frozen=True):
     given: tuple[str, ...] = ()
     """The periods that the document set, by their names in it."""
 
+    def backoff_after(self, failures: int) -> float:
+        return min(self.initial_backoff * 2.0 ** min(failures - 1, 64), self.max_backoff)
+
 
 PERIODS = {
     "podInitialBackoffSeconds": "initial_backoff",

@@ -44,8 +44,14 @@ def pods_wanted(job: Job, group: Group) -> int:
     made_here = sum(key.startswith(prefix) for key in done)
     # A dump's status counts its succeeded pods, also those that are gone.
     succeeded = made_here + max(job.status.succeeded, len(done) - made_here)
+    return pods_at_work(job, succeeded, len(group.active))
+
+
+def pods_at_work(job: Job, succeeded: int, active: int) -> int:
+    """How many a Job that is going on should have."""
+    spec = job.spec
     if spec.completions is None:
-        return min(spec.parallelism, len(group.active)) if succeeded else spec.parallelism
+        return min(spec.parallelism, active) if succeeded else spec.parallelism
     return min(spec.parallelism, max(spec.completions - succeeded, 0))
 
 

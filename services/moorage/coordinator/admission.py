@@ -53,7 +53,7 @@ class Admissions:
         worked |= not is_behind and await gangs.place()
         if self.follow(_CHANGES_A_TURN) or is_behind:
             return True
-        if not self.quota.has_work:
+        if not (self._view.admits and self.quota.has_work):
             return worked or await gangs.tell()
         await gangs.prepare()
         if decisions := self._decide():

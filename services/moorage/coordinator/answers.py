@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 
+from msgspec.structs import replace
+
 from moorage.cluster.state import Cluster
 from moorage.coordinator.view import View
 from moorage.framework.explain import explain
-from moorage.objects.shape import PodInfo, decode_shape
+from moorage.objects.shape import PodInfo, decode_shape, encode_shape
 from moorage.v1 import scheduler_pb2 as pb
 from moorage.v1.internal_pb2 import JudgeRequest
 
@@ -13,7 +15,11 @@ _USAGE_PAGE = 2000
 
 
 def explanation(view: View, request: JudgeRequest) -> pb.ExplainResponse:
-    pod = PodInfo(request.key, "", decode_shape(request.shape))
+    shape, profiles = decode_shape(request.shape), view.profiles.config.profiles
+    if view.mirror and shape.profile not in (*profiles, *view.mirror.schedulers):
+        # Another scheduler's pod is judged as if it were Moorage's.
+        shape = decode_shape(encode_shape(replace(shape, profile=next(iter(profiles)))))
+    pod = PodInfo(request.key, "", shape)
     found = explain(pod, view.profiles, is_stored=request.stored)
     namespace, _, name = request.key.partition("/")
     response = pb.ExplainResponse(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from moorage.cluster.residents import Resident
+from moorage.coordinator.handing import Handing, is_still_there
 from moorage.coordinator.parking import Parked, Parking
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
@@ -65,6 +65,7 @@ class Committer:
         self, batch: Batch, plan: Plan, victims: dict[str, StoredPod]
     ) -> tuple[Transaction, list[tuple[Rejection, Parked]]]:
         transaction, failed = Transaction(self._lease, since=batch.revision), []
+        handing = Handing(transaction, batch.now, batch.trace_id) if self._view.mirror else None
         for turn, outcome in enumerate(plan.outcomes):
             record, transaction.tag = batch.records[turn], turn
             transaction.take_from(Queue.INFLIGHT, record.ticket)
@@ -74,6 +75,16 @@ class Committer:
                     transaction, record, history, outcome, batch.now, batch.trace_id
                 )
                 failed.append((outcome, parked))
+            elif handing:
+                for victim in outcome.victims:
+                    handing.evict(victim, victims[victim.pod.key])
+                outcome.in_the_way = handing.in_the_way_of(outcome)
+                if outcome.waits_for:
+                    write_placement(transaction, record, outcome, batch)
+                else:
+                    write_objects(transaction, outcome)
+                    awaited = [(victim, record.key) for victim in outcome.in_the_way]
+                    handing.hand_over([(record, outcome)], awaited, victims)
             else:
                 for victim in outcome.victims:
                     self._preempt(transaction, victims[victim.pod.key], record.key, batch.now)
@@ -88,18 +99,18 @@ class Committer:
             writing.release(transaction, victim, now)
 
 
-def is_still_there(stored: StoredPod, victim: Resident) -> bool:
-    node = stored.binding.node if stored.binding else None
-    return (stored.record.uid, node) == (victim.pod.uid, victim.node)
+def write_objects(transaction: Transaction, placement: Placement) -> None:
+    """Stores those that it changes. They and its node must be as it saw them."""
+    transaction.expect_untouched("Node", placement.node)
+    for _, obj in placement.objects:
+        transaction.expect_untouched(obj.kind, obj.key)
+        writing.put_object(transaction, obj.kind, obj.key, encode(obj), 0)
 
 
 def write_placement(
     transaction: Transaction, record: PodRecord, placement: Placement, batch: Batch
 ) -> None:
-    transaction.expect_untouched("Node", placement.node)
-    for _, obj in placement.objects:
-        transaction.expect_untouched(obj.kind, obj.key)
-        writing.put_object(transaction, obj.kind, obj.key, encode(obj), 0)
+    write_objects(transaction, placement)
     binding = Binding(
         placement.node, placement.order, batch.now, bool(placement.waits_for), batch.trace_id
     )

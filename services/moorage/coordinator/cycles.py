@@ -75,7 +75,8 @@ class Cycles:
         laps.finish("dispatch")
         batch = await self._catch_up(response)
         self._metrics.count_take(response.flushed, response.taken_early)
-        if not batch.records:
+        if not (batch.records and view.may_schedule):
+            self.has_ready_pods |= bool(batch.records)
             view.cluster.sweep()
             return None
 

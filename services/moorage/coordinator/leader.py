@@ -29,7 +29,7 @@ from moorage.store import log
 from moorage.store.errors import LostLease, StoreError
 from moorage.store.keys import Queue
 from moorage.store.log import Entry
-from moorage.store.records import PodChange
+from moorage.store.records import ERROR, PodChange
 
 Answer = TypeVar("Answer")
 _Job = tuple[Callable[["Leader"], Awaitable[Any]], asyncio.Future[Any]]
@@ -142,6 +142,11 @@ class Leader:
     async def _turn(self) -> bool:
         """Says whether there may be more to do at once."""
         config, now = self.view.profiles.config, time.monotonic()
+        if not self.view.may_schedule:
+            self.parking.park([])
+            if self._workers_lag and self._crew.is_complete():
+                await self._cycle(0)
+            return False
         await self._reservations.step()
         is_busy = await self._keep_up()
         is_busy |= await self.admissions.step(self._has_ready_pods)
@@ -216,7 +221,7 @@ class Leader:
         if self.parking.awaits_attempts:
             attempts = [(o.pod.key, isinstance(o, Placement)) for o in plan.outcomes]
             self.parking.note_attempts(attempts)
-        if self._reservations:
+        if self._reservations or self.view.mirror:
             for change in transaction.changes:
                 if isinstance(change, PodChange):
                     self._reservations.note(change)
@@ -278,4 +283,5 @@ class Leader:
     def _note_pod(self, change: PodChange) -> None:
         if change.what != "failed":
             self.parking.forget(change.record.key)
+        self._cycles.has_backed_off_pods |= change.reason == ERROR
         self._reservations.note(change)

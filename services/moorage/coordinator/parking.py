@@ -9,7 +9,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage.cluster.changes import Change
-from moorage.config.model import Config
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.view import View
 from moorage.framework.outcomes import Failure, Rejection
@@ -59,6 +58,9 @@ class Parking:
         """Rises whenever changes are shown; see `missed`."""
         self._last_seen: dict[str, int] = {}
         self._clock_offset = time.time() - time.monotonic()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._parked
 
     @property
     def has_work(self) -> bool:
@@ -113,7 +115,7 @@ class Parking:
             failure.message,
             tuple(sorted(failure.rejected_by)),
             tuple(sorted(events)),
-            now + _backoff(config, errors or attempts),
+            now + config.backoff_after(errors or attempts),
             history.moved(now, queue.shown_as, "ScheduleAttemptFailure").moves,
             trace_id,
         )
@@ -261,7 +263,3 @@ def _destination(failure: Failure) -> tuple[Queue, str]:
     if failure.veto and failure.veto.gated:
         return Queue.HELD, GATED
     return Queue.UNSCHEDULABLE, UNSCHEDULABLE
-
-
-def _backoff(config: Config, failures: int) -> float:
-    return min(config.initial_backoff * 2.0 ** min(failures - 1, 64), config.max_backoff)

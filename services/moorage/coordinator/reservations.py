@@ -6,15 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
+from moorage.coordinator.handing import Handing
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parked, Parking
 from moorage.coordinator.view import View
 from moorage.framework.outcomes import Failure, Placement, Rejection
 from moorage.framework.plugin import Unschedulable
+from moorage.objects.decode import encode
 from moorage.objects.shape import encode_shape
 from moorage.store import queues, records, writing
 from moorage.store.keys import Queue
-from moorage.store.reading import PAGE, read_pods
+from moorage.store.reading import PAGE, Reading, StoredPod, read_pods
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
 
@@ -46,6 +48,8 @@ class Reservations:
         self._ring = ring
         self._open: dict[str, _Reservation] = {}
         self._decided: dict[str, None] = {}
+        self._handed: dict[str, Placement] = {}
+        """Those that a bridge is to bind, if any plugin wants to hear how that ends."""
         self._post_binds: set[asyncio.Task[None]] = set()
 
     def __bool__(self) -> bool:
@@ -64,24 +68,31 @@ class Reservations:
 
     def follow(self, placement: Placement) -> None:
         """Takes a placement that has been committed."""
-        if not placement.waits_for:
-            if placement.pipeline.post_binders:
-                task = asyncio.create_task(self._post_bind(placement))
-                self._post_binds.add(task)
-                task.add_done_callback(self._finish_post_bind)
-            return
-        key, waiting = placement.pod.key, asyncio.create_task(self._wait(placement))
-        self._open[key] = _Reservation(placement, waiting, self._parking.mark)
-        waiting.add_done_callback(lambda task: self._note_decided(key, task))
+        key, pipeline = placement.pod.key, placement.pipeline
+        if placement.waits_for:
+            waiting = asyncio.create_task(self._wait(placement))
+            self._open[key] = _Reservation(placement, waiting, self._parking.mark)
+            waiting.add_done_callback(lambda task: self._note_decided(key, task))
+        elif self._view.mirror:
+            if pipeline.post_binders or pipeline.unreservers:
+                self._handed[key] = placement
+        elif pipeline.post_binders:
+            self._start_post_bind(placement)
 
     def note(self, change: PodChange) -> None:
         """Gives up a reservation that the store no longer has."""
         key, binding = change.record.key, change.binding
-        if key in self._open and (change.is_gone or not (binding and binding.reserved)):
+        if binding and binding.reserved and not change.is_gone:
+            return
+        if reservation := self._open.pop(key, None):
             self._decided.pop(key, None)
-            reservation = self._open.pop(key)
             reservation.task.cancel()
             reservation.placement.unreserve()
+        elif placement := self._handed.pop(key, None):
+            if binding and binding.node == placement.node and not change.is_gone:
+                self._start_post_bind(placement)
+            else:
+                placement.unreserve()
 
     def close(self) -> None:
         for reservation in self._open.values():
@@ -95,19 +106,24 @@ class Reservations:
         view = self._view
         if not self._decided:
             return 0
-        reading = await read_pods(view.store, list(islice(self._decided, PAGE)))
+        decided = list(islice(self._decided, PAGE))
+        victims = {v.pod.key for key in decided for v in self._open[key].placement.in_the_way}
+        reading = await read_pods(view.store, [*decided, *victims])
         await view.catch_up(reading.revision)
-        transaction, bound, failed = Transaction(self._lease), [], []
-        for key, stored in reading.pods.items():
+        transaction, bound, failed = Transaction(self._lease, view.position.revision), [], []
+        for key in decided:
             if key not in self._decided:
                 continue
+            stored = reading.pods[key]
             reservation = self._open[key]
             placement, failure = reservation.placement, reservation.failure
             if failure is None:
-                writing.confirm(transaction, stored, reading.now)
+                self._let_go(transaction, stored, placement, reading)
                 bound.append(placement)
             else:
                 writing.unreserve(transaction, stored)
+                if view.mirror:
+                    _restore_objects(transaction, placement, view)
                 rejection = Rejection(stored.record.info(), failure)
                 parked = self._parking.fail(
                     transaction,
@@ -131,6 +147,17 @@ class Reservations:
         await self._park(failed, revision)
         self._ring()
         return len(bound)
+
+    def _let_go(
+        self, transaction: Transaction, pod: StoredPod, placement: Placement, reading: Reading
+    ) -> None:
+        if not (self._view.mirror and pod.binding):
+            writing.confirm(transaction, pod, reading.now)
+            return
+        writing.end_reservation(transaction, pod)
+        victims = [(victim, pod.record.key) for victim in placement.in_the_way]
+        handing = Handing(transaction, reading.now, pod.binding.trace_id)
+        handing.hand_over([(pod.record, placement)], victims, reading.pods)
 
     async def _park(
         self, failed: list[tuple[_Reservation, Rejection, Parked]], revision: int
@@ -175,6 +202,11 @@ class Reservations:
             self._decided[key] = None
             self._ring()
 
+    def _start_post_bind(self, placement: Placement) -> None:
+        task = asyncio.create_task(self._post_bind(placement))
+        self._post_binds.add(task)
+        task.add_done_callback(self._finish_post_bind)
+
     async def _post_bind(self, placement: Placement) -> None:
         for stage in placement.pipeline.post_binders:
             try:
@@ -186,3 +218,11 @@ class Reservations:
     def _finish_post_bind(self, task: asyncio.Task[None]) -> None:
         self._post_binds.discard(task)
         self._ring()
+
+
+def _restore_objects(transaction: Transaction, placement: Placement, view: View) -> None:
+    """A real cluster never heard of what the placement changed."""
+    for before, after in placement.objects:
+        if before and view.cluster.find(after.kind, after.key) == after:
+            transaction.expect_untouched(before.kind, before.key)
+            writing.put_object(transaction, before.kind, before.key, encode(before), 0)

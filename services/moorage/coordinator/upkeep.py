@@ -29,7 +29,11 @@ class Upkeep:
 
     async def step(self) -> bool:
         """Does a bounded amount of work, and says whether there was any."""
-        worked = await self._clear_lost_nodes() or await self._reconcile() or await self._bury()
+        # A real cluster has its own controllers.
+        worked = not self._view.mirror and (
+            await self._clear_lost_nodes() or await self._reconcile()
+        )
+        worked = worked or await self._bury()
         if worked:
             await self._view.catch_up()
         return worked

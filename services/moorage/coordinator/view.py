@@ -40,13 +40,23 @@ class View(Replica):
         self.on_configure: Callable[[], None] = lambda: None
         self._own_commits: set[int] = set()
 
+    @property
+    def may_schedule(self) -> bool:
+        """The copy of a real cluster is trusted only once its bridge has made it whole."""
+        return not self.mirror or (self.mirror.is_open and self.mirror.epoch == self.position.epoch)
+
+    @property
+    def admits(self) -> bool:
+        """Whether quota is given out here, and not by a real cluster's Kueue."""
+        return not self.mirror or self.mirror.admits
+
     async def load(self) -> None:
         await super().load()
         # A controller's pods are removed by showing the deletion again, now that they are known.
         async for page in log.pages(self.store, keys.TOMBSTONES):
             for name, stored in page.items():
                 kind, _, key = name.partition("/")
-                if kind != "Node" and self.cluster.find(kind, key) is None:
+                if kind != "Node" and not self.mirror and self.cluster.find(kind, key) is None:
                     self.controllers.put_object(load_stored(kind, stored))
                     self.controllers.delete_object(kind, key)
                 self.tombstones[kind, key] = None
@@ -62,7 +72,8 @@ class View(Replica):
                     del self.tombstones[tombstone]
 
     def note_commit(self, transaction: Transaction, revision: int) -> None:
-        """The merge has already made this commit's changes to the cluster.
+        """The merge has already made this commit's changes to the cluster, except that a real
+        cluster's victims are stored again, since they stay on their nodes.
 
         Changes that were logged just before it are applied after it. None of them is about the
         same pods or nodes, or the commit would have met a conflict.
@@ -71,6 +82,8 @@ class View(Replica):
             return
         for change in transaction.changes:
             if isinstance(change, PodChange):
+                if self.mirror and change.what == "stored":
+                    super().apply_pod(change)
                 self._note_pod(change)
         if revision == self.position.revision + 1:
             self.position = self.position._replace(revision=revision)
@@ -94,7 +107,8 @@ class View(Replica):
 
     def put_object(self, obj: Object, stored: StoredObject) -> None:
         super().put_object(obj, stored)
-        self.controllers.put_object(obj)
+        if not self.mirror:
+            self.controllers.put_object(obj)
         self.roster.put_object(obj)
         if isinstance(obj, Controller | Workload):
             self.orders[obj.kind, obj.key] = stored.order
@@ -121,6 +135,8 @@ class View(Replica):
         self.pod_keys.add(record.key)
         if change.what == "stored" and not (change.binding or change.reason or record.finished):
             self.has_new_pods = True
+        if self.mirror:
+            return
         node = change.binding.node if change.binding else ""
         if owned:
             self.controllers.put_pod(

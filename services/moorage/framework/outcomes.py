@@ -25,6 +25,8 @@ class Placement:
     """Objects that change with it, each before and after."""
     waits_for: Sequence[Stage] = ()
     """If there are any, the pod is only reserved until these stages have let it go."""
+    in_the_way: Sequence[Resident] = ()
+    """On a real cluster: the victims, also of earlier pods, that must go before it is bound."""
 
     def store(self, cluster: Cluster, objects: Sequence[Object]) -> None:
         for obj in objects:

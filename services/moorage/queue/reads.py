@@ -2,7 +2,6 @@
 
 from grpc import StatusCode
 
-from moorage.config.model import Config
 from moorage.objects.decode import load
 from moorage.objects.errors import InvalidInput
 from moorage.objects.kinds import KINDS, key_of
@@ -11,7 +10,7 @@ from moorage.queue import views
 from moorage.queue.decoding import checked_namespace, key_for, kind_named
 from moorage.runtime.rpc import Refused, handler
 from moorage.store import keys, log, queues, records
-from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, decode_config
+from moorage.store.configuration import read_config
 from moorage.store.connection import Connection
 from moorage.store.keys import Queue
 from moorage.store.queues import Place
@@ -48,7 +47,7 @@ class Reads:
         if not (token.isascii() and token.isdigit() and len(token) < 20):
             raise InvalidInput("page_token: not one that this call returned")
         revision = (await log.head(self._store)).revision
-        table = keys.RECORDS if kind == "Pod" else keys.objects(kind)
+        table = keys.table_of(kind)
         cursor, page = await scan(self._store, table, int(token), size, namespace)
         if kind == "Pod":
             stored = (await read_pods(self._store, list(page))).pods.values()
@@ -75,14 +74,14 @@ class Reads:
             place, before = await queues.place_of(self._store, pod.record.ticket), pod
             if (pod := await self._pod(key)) == before:
                 break
-        shown = views.progress(pod, place, await self._config())
+        shown = views.progress(pod, place, await read_config(self._store))
         if shown.trace_id and self._jaeger_url:
             shown.trace_url = f"{self._jaeger_url.rstrip('/')}/trace/{shown.trace_id}"
         return shown
 
     @handler
     async def ListQueues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
-        limit, config = min(request.limit, PAGE), await self._config()
+        limit, config = min(request.limit, PAGE), await read_config(self._store)
         shown = {queue: pb.Queue(name=queue) for queue in Queue if queue.shown_as is queue}
         for queue, (size, scores) in (await queues.heads(self._store, limit)).items():
             listed = shown[queue.shown_as]
@@ -101,13 +100,6 @@ class Reads:
         if pod is None:
             raise not_found("Pod", key)
         return pod
-
-    async def _config(self) -> Config:
-        """Good for its periods only."""
-        found = (await read(self._store, [(CONFIG_KIND, CONFIG_KEY)])).objects
-        for stored in found.values():
-            return decode_config(records.decode_stored(stored).manifest).config
-        return Config({})
 
 
 def not_found(kind: str, key: str) -> Refused:

@@ -2,16 +2,23 @@
 
 from moorage.queue.api import Api
 from moorage.queue.dispatcher import Dispatcher
+from moorage.queue.mirror_api import MirrorApi
 from moorage.queue.quota_api import QuotaApi
 from moorage.queue.watching import LogTail
 from moorage.runtime.host import Host
 from moorage.v1.internal_pb2_grpc import add_DispatcherServicer_to_server
+from moorage.v1.mirror_pb2_grpc import add_MirrorServicer_to_server
 from moorage.v1.quota_pb2_grpc import add_QuotaServicer_to_server
 from moorage.v1.scheduler_pb2_grpc import add_SchedulerServicer_to_server
 
 
 class Service:
-    serves: tuple[str, ...] = ("moorage.v1.Scheduler", "moorage.v1.Quota", "moorage.v1.Dispatcher")
+    serves: tuple[str, ...] = (
+        "moorage.v1.Scheduler",
+        "moorage.v1.Quota",
+        "moorage.v1.Dispatcher",
+        "moorage.v1.Mirror",
+    )
 
     def __init__(self, host: Host) -> None:
         self._tail = LogTail(host.store)
@@ -20,6 +27,7 @@ class Service:
         self._quota = QuotaApi(host.store)
         add_QuotaServicer_to_server(self._quota, host.server)  # type: ignore[arg-type]
         add_DispatcherServicer_to_server(self._dispatcher, host.server)  # type: ignore[arg-type]
+        add_MirrorServicer_to_server(MirrorApi(host.store), host.server)  # type: ignore[arg-type]
         add_SchedulerServicer_to_server(self._api, host.server)  # type: ignore[arg-type]
 
     async def run(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from moorage.cluster.state import Cluster
 from moorage.config.load import default_config
+from moorage.config.model import Config
 from moorage.framework.profiles import Profiles
 from moorage.objects.decode import load
 from moorage.objects.meta import Object
@@ -12,7 +13,9 @@ from moorage.store import log
 from moorage.store.configuration import CONFIG_KIND, decode_config
 from moorage.store.connection import Connection
 from moorage.store.errors import LogGap
+from moorage.store.handovers import HANDOVER_KIND
 from moorage.store.log import Entry, Position
+from moorage.store.mirror import MIRROR_KIND, Mirror, decode_mirror, read_mirror
 from moorage.store.records import LogChange, PodChange, StoredObject
 
 
@@ -20,11 +23,15 @@ class Replica:
     def __init__(self, store: Connection, seed: int) -> None:
         self.store = store
         self.cluster = Cluster(seed)
-        self.profiles = Profiles(default_config(catalog()), self.cluster, find_plugin)
+        self.mirror: Mirror | None = None
+        """Set if the store is the copy of a real cluster."""
+        self._stored_config: Config | None = None
+        self.profiles = Profiles(self._config(), self.cluster, find_plugin)
         self.position = Position("", 0)
 
     async def load(self) -> None:
         self.position = await log.head(self.store)
+        self._set_mirror((await read_mirror(self.store))[0])
         async for page in log.snapshot(self.store):
             self.apply(page)
         await self.catch_up()
@@ -53,8 +60,12 @@ class Replica:
                 self.apply_pod(change)
             elif change.kind == CONFIG_KIND:
                 stored = change.stored and decode_config(change.stored.manifest)
-                config = stored.config if stored else default_config(catalog())
-                self.configure(Profiles(config, self.cluster, find_plugin))
+                self._stored_config = stored.config if stored else None
+                self.configure(Profiles(self._config(), self.cluster, find_plugin))
+            elif change.kind == MIRROR_KIND:
+                self._set_mirror(change.stored and decode_mirror(change.stored.manifest))
+            elif change.kind == HANDOVER_KIND:
+                continue
             elif change.stored is None:
                 self.delete_object(change.kind, change.key)
             elif self.holds_object(change.kind, change.key):
@@ -87,3 +98,13 @@ class Replica:
 
     def delete_object(self, kind: str, key: str) -> None:
         self.cluster.delete_object(kind, key)
+
+    def _set_mirror(self, mirror: Mirror | None) -> None:
+        self.mirror = mirror
+        if (config := self._config()) != self.profiles.config:
+            self.configure(Profiles(config, self.cluster, find_plugin))
+
+    def _config(self) -> Config:
+        """Unless one is stored, each scheduler that a bridge serves has the default profile."""
+        schedulers = self.mirror.schedulers if self.mirror else ()
+        return self._stored_config or default_config(catalog(), schedulers)

@@ -7,8 +7,11 @@ from msgspec import Struct
 
 from moorage.config.load import KIND as CONFIG_KIND
 from moorage.config.model import Config
+from moorage.store import records
+from moorage.store.connection import Connection
+from moorage.store.reading import read
 
-__all__ = ["CONFIG_KEY", "CONFIG_KIND", "StoredConfig", "decode_config"]
+__all__ = ["CONFIG_KEY", "CONFIG_KIND", "StoredConfig", "decode_config", "read_config"]
 
 CONFIG_KEY = "default"
 
@@ -20,3 +23,11 @@ class StoredConfig(Struct, frozen=True):
 
 
 decode_config = msgspec.json.Decoder(StoredConfig).decode
+
+
+async def read_config(connection: Connection) -> Config:
+    """If none is stored, one with the default settings and no profiles."""
+    found = (await read(connection, [(CONFIG_KIND, CONFIG_KEY)])).objects
+    for stored in found.values():
+        return decode_config(records.decode_stored(stored).manifest).config
+    return Config({})

@@ -23,6 +23,7 @@ from moorage.store import keys, records, writing
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
+from moorage.store.mirror import MIRROR_REFERENCE, mirror_in
 from moorage.store.pacing import paced
 from moorage.store.reading import Reading, read
 from moorage.store.records import PodChange, PodRecord
@@ -64,10 +65,10 @@ async def apply(
     if len(set(references)) < len(references):
         kind, key = next(found for found in references if references.count(found) > 1)
         raise InvalidObject(f"{kind} {key}", "metadata.name", "is given twice in one call")
-    references += [owner] if owner else []
+    wanted = [*references, MIRROR_REFERENCE, *([owner] if owner else [])]
     for _ in range(_MAX_TRIES):
-        reading = await read(connection, references, sequences=len(items), whole_kinds=_CLASSES)
-        intake = _Intake(Transaction(lease), reading, items)
+        reading = await read(connection, wanted, sequences=len(items), whole_kinds=_CLASSES)
+        intake = _Intake(_transaction(reading, references, lease), reading, items)
         if owner:
             if owner not in reading.objects:
                 return [], reading.revision
@@ -88,11 +89,13 @@ async def delete(
 ) -> list[bool]:
     """Whether each existed."""
     for _ in range(_MAX_TRIES):
-        reading, transaction = await read(connection, references), Transaction(lease)
+        reading = await read(connection, [*references, MIRROR_REFERENCE])
+        transaction = _transaction(reading, references, lease)
         for pod in reading.pods.values():
             writing.remove_pod(transaction, pod)
         for (kind, key), old in reading.objects.items():
-            writing.delete_object(transaction, kind, key, old)
+            if (kind, key) != MIRROR_REFERENCE:
+                writing.delete_object(transaction, kind, key, old)
         if not transaction or not (await transaction.write(connection)).conflicts:
             return [
                 key in reading.pods if kind == "Pod" else (kind, key) in reading.objects
@@ -104,7 +107,8 @@ async def delete(
 async def change_pod(connection: Connection, key: str, change: Callable[[Pod], Pod]) -> bool:
     """Whether the pod exists."""
     for _ in range(_MAX_TRIES):
-        reading, transaction = await read(connection, [("Pod", key)]), Transaction()
+        reading = await read(connection, [("Pod", key), MIRROR_REFERENCE])
+        transaction = _transaction(reading, [("Pod", key)], "")
         old = reading.pods.get(key)
         if old is None or (pod := change(old.load())) == old.load():
             return old is not None
@@ -134,6 +138,21 @@ def stamped(obj: Named, now: float) -> Named:
 @lru_cache(maxsize=1)
 def timestamp(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _transaction(
+    reading: Reading, references: Sequence[tuple[str, str]], lease: str
+) -> Transaction:
+    """Refuses to change what is a copy of a real cluster's."""
+    transaction = Transaction(lease)
+    if mirror := mirror_in(reading):
+        for kind, key in references:
+            if kind in mirror.kinds or kind in writing.KINDS_WITH_PODS:
+                problem = "this Moorage follows a Kubernetes cluster; make the change there"
+                raise InvalidObject(f"{kind} {key}", "kind", problem)
+    kind, key = MIRROR_REFERENCE
+    transaction.expect(keys.objects(kind), key, reading.objects.get(MIRROR_REFERENCE))
+    return transaction
 
 
 class _Intake:
@@ -168,7 +187,7 @@ class _Intake:
 
     def _put_pod(self, pod: Pod, sequence: int, order: str) -> Applied:
         transaction, now, key = self.transaction, self._reading.now, pod.key
-        old, pod = self._reading.pods.get(key), _without_derived_status(pod)
+        old, pod = self._reading.pods.get(key), without_derived_status(pod)
         if old is None or pod.metadata.uid not in ("", old.record.uid):
             if old is None:
                 transaction.expect(keys.MANIFESTS, key, None)
@@ -200,7 +219,7 @@ class _Intake:
         return change
 
 
-def _without_derived_status(pod: Pod) -> Pod:
+def without_derived_status(pod: Pod) -> Pod:
     """Reads fill these in, so storing them would make a pod that is read and applied a change."""
     status = pod.status
     if not (status.phase or status.conditions):

@@ -25,6 +25,11 @@ def objects(kind: str) -> str:
     return f"objects:{kind}"
 
 
+def table_of(kind: str) -> str:
+    """A hash with one field for each object of any kind."""
+    return RECORDS if kind == "Pod" else objects(kind)
+
+
 class Queue(StrEnum):
     """Sorted sets of tickets. A pod that has no node yet and is not finished is in exactly one."""
 
@@ -41,6 +46,8 @@ class Queue(StrEnum):
     """Pods of gangs and of Kueue's queues, which the coordinator binds without a take."""
     INFLIGHT = "inflight"
     RESERVED = "reserved"
+    HANDED = "handed"
+    """Reserved until a bridge says whether the cluster has bound them, whoever leads by then."""
 
     @property
     def key(self) -> str:
@@ -50,4 +57,6 @@ class Queue(StrEnum):
     def shown_as(self) -> "Queue":
         if self in (Queue.HELD, Queue.ADMISSION):
             return Queue.GATED
+        if self is Queue.HANDED:
+            return Queue.RESERVED
         return Queue.BACKOFF if self is Queue.ERRORED else self

@@ -47,7 +47,6 @@ class PodRecord(_Record):
     """Its request to be traced, as telemetry/forcing.py has it."""
     gang: Membership | None = None
     is_gated: bool = False
-    """Kept only for a gang's pods."""
 
     def info(self) -> PodInfo:
         return PodInfo(self.key, self.uid, decode_shape(bytes(self.shape)), self.started)
@@ -59,6 +58,10 @@ class Binding(_Record):
     time: float
     reserved: bool = False
     trace_id: str = ""
+    handover: str = ""
+    """The one that a reserved pod waits for."""
+    is_victim: bool = False
+    """A handover has it deleted, so it counts on its node but no longer in its gang."""
 
 
 class Move(_Record):

@@ -1,6 +1,7 @@
 """What creating, changing and removing an object or a pod comes to in the store."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -34,6 +35,28 @@ KINDS_WITH_PODS = {"Node"} | {
 }
 
 
+class Standing(NamedTuple):
+    """What a pod waits for besides room."""
+
+    gang: Membership | None
+    gate: str
+    """Why it is not to be tried, if it is not."""
+    is_copy: bool = False
+    """Of a pod in a real cluster, whose controller is the cluster's own."""
+
+
+def standing_of(pod: Pod) -> Standing:
+    gang = membership_of(pod)
+    return Standing(gang, why_gated(pod, ADMISSION_GATE if gang and gang.queue else ""))
+
+
+def why_gated(pod: Pod, ignored_gate: str = "") -> str:
+    gates = pod.spec.scheduling_gates
+    if gates and (names := [gate.name for gate in gates if gate.name != ignored_gate]):
+        return f"waiting for scheduling gates: [{' '.join(names)}]"
+    return "the pod is being deleted" if pod.metadata.deletion_timestamp else ""
+
+
 def put_object(transaction: Transaction, kind: str, key: str, manifest: bytes, order: int) -> None:
     stored = StoredObject(order, Raw(manifest), transaction.trace)
     transaction.set(keys.objects(kind), key, records.encode(stored))
@@ -59,31 +82,35 @@ def create_pod(
     sequence: int,
     now: float,
     twin: PodRecord | None = None,
+    standing: Standing | None = None,
 ) -> PodChange:
     """The caller guards against a pod of that name, or removes it in the same transaction.
 
     `twin` is the record of a pod of the same shape and owner, made at the same time.
     """
-    key = pod.key
+    key, standing = pod.key, standing or standing_of(pod)
     ticket = records.ticket_of(order, pod.spec.priority or 0, key)
     record = (
         replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket)
         if twin
-        else _record(pod, ticket, now, transaction.trace, membership_of(pod))
+        else _record(pod, ticket, now, transaction.trace, standing)
     )
     binding = Binding(pod.spec.node_name, sequence, now) if pod.spec.node_name else None
-    return _store(transaction, pod, record, binding, None, now)
+    return _store(transaction, pod, record, binding, None, standing.gate, now)
 
 
 def update_pod(
-    transaction: Transaction, pod: Pod, old: StoredPod, sequence: int, now: float
+    transaction: Transaction,
+    pod: Pod,
+    old: StoredPod,
+    sequence: int,
+    now: float,
+    standing: Standing | None = None,
 ) -> PodChange:
     """A waiting pod is tried again from its place in line, since the change may have helped it."""
-    _expect(transaction, old)
-    # No change of labels frees a running pod from its quota, or ties it to other pods.
-    gang = old.record.gang if old.binding else membership_of(pod)
-    record = _record(pod, old.record.ticket, old.record.created, transaction.trace, gang)
-    binding = old.binding
+    expect_pod(transaction, old)
+    standing = standing or standing_of(pod)
+    record, binding = updated_record(pod, old, standing, transaction.trace), old.binding
     if pod.spec.node_name and not old.node:
         binding = Binding(pod.spec.node_name, sequence, now)
     elif pod.finished and not old.node:
@@ -92,11 +119,19 @@ def update_pod(
     if not old.node and not (binding and binding.reserved):
         _dequeue(transaction, record)
     history = history_of(record, old.history)
-    return _store(transaction, pod, record, binding, history, now)
+    return _store(transaction, pod, record, binding, history, standing.gate, now)
+
+
+def updated_record(pod: Pod, old: StoredPod, standing: Standing, trace: str = "") -> PodRecord:
+    # No change of labels frees a running pod from its quota, or ties it to other pods. A copy may
+    # have been made in a dry run, though, which knows no gangs.
+    if old.binding and (old.record.gang or not standing.is_copy):
+        standing = standing._replace(gang=old.record.gang)
+    return _record(pod, old.record.ticket, old.record.created, trace, standing)
 
 
 def remove_pod(transaction: Transaction, old: StoredPod, change: PodChange | None = None) -> None:
-    _expect(transaction, old)
+    expect_pod(transaction, old)
     for table in (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES):
         transaction.unset(table, old.record.key)
     if not old.node:
@@ -107,30 +142,48 @@ def remove_pod(transaction: Transaction, old: StoredPod, change: PodChange | Non
 def confirm(transaction: Transaction, old: StoredPod, now: float) -> None:
     """Binds a reserved pod."""
     assert old.binding is not None
-    binding = replace(old.binding, time=now, reserved=False)
-    _expect(transaction, old)
-    transaction.dequeue(Queue.RESERVED, old.record.ticket)
+    binding = replace(old.binding, time=now, reserved=False, handover="")
+    end_reservation(transaction, old)
     transaction.set(keys.BINDINGS, old.record.key, records.encode(binding))
     transaction.changes.append(PodChange("placed", old.record, binding))
 
 
 def unreserve(transaction: Transaction, old: StoredPod) -> None:
     """Frees a reserved pod's room. The caller queues the pod and logs the change."""
-    _expect(transaction, old)
-    transaction.dequeue(Queue.RESERVED, old.record.ticket)
+    end_reservation(transaction, old)
     transaction.unset(keys.BINDINGS, old.record.key)
+
+
+def end_reservation(transaction: Transaction, old: StoredPod) -> None:
+    """The caller replaces or removes the binding."""
+    assert old.binding is not None
+    expect_pod(transaction, old)
+    transaction.dequeue(Queue.HANDED if old.binding.handover else Queue.RESERVED, old.record.ticket)
+
+
+def mark_victim(transaction: Transaction, old: StoredPod, is_victim: bool) -> None:
+    assert old.binding is not None
+    binding = replace(old.binding, is_victim=is_victim)
+    expect_pod(transaction, old)
+    transaction.set(keys.BINDINGS, old.record.key, records.encode(binding))
+    transaction.changes.append(PodChange("stored", old.record, binding))
 
 
 def release(transaction: Transaction, old: StoredPod, now: float) -> None:
     """Sends a reserved pod back to its place in line."""
     unreserve(transaction, old)
-    transaction.activate(old.record.ticket)
-    history = history_of(old.record, old.history).moved(now, Queue.ACTIVE, "ReservationLost")
+    if old.record.is_gated:
+        queue = Queue.GATED
+        transaction.enqueue(queue, old.record.ticket, now)
+    else:
+        queue = Queue.ACTIVE
+        transaction.activate(old.record.ticket)
+    history = history_of(old.record, old.history).moved(now, queue, "ReservationLost")
     transaction.set(keys.HISTORIES, old.record.key, records.encode(history))
     transaction.changes.append(PodChange("stored", old.record))
 
 
-def _expect(transaction: Transaction, old: StoredPod) -> None:
+def expect_pod(transaction: Transaction, old: StoredPod) -> None:
     transaction.expect(keys.MANIFESTS, old.record.key, old.manifest)
     transaction.expect(keys.BINDINGS, old.record.key, old.encoded_binding)
 
@@ -146,6 +199,7 @@ def _store(
     record: PodRecord,
     binding: Binding | None,
     history: History | None,
+    gate: str,
     now: float,
 ) -> PodChange:
     key, change = record.key, PodChange("stored", record, binding)
@@ -157,7 +211,7 @@ def _store(
         transaction.touch("Node", binding.node)
     elif not record.finished:
         cause = "UnscheduledPodUpdate" if history else "PodAdd"
-        if message := _why_gated(pod, record.gang):
+        if message := gate:
             change.reason, change.message = GATED, message
             transaction.enqueue(Queue.GATED, record.ticket, record.created)
             history = (history or History()).moved(now, Queue.GATED, cause)
@@ -175,20 +229,10 @@ def _store(
     return change
 
 
-def _why_gated(pod: Pod, gang: Membership | None) -> str:
-    if gates := pod.spec.scheduling_gates:
-        own = ADMISSION_GATE if gang and gang.queue else None
-        if names := [gate.name for gate in gates if gate.name != own]:
-            return f"waiting for scheduling gates: [{' '.join(names)}]"
-    return "the pod is being deleted" if pod.metadata.deletion_timestamp else ""
-
-
-def _record(
-    pod: Pod, ticket: str, created: float, trace: str, gang: Membership | None
-) -> PodRecord:
+def _record(pod: Pod, ticket: str, created: float, trace: str, standing: Standing) -> PodRecord:
     shape, meta, start = shape_of(pod), pod.metadata, pod.status.start_time
     ownership = None
-    if shape.owner:
+    if shape.owner and not standing.is_copy:
         revision = meta.labels.get(REVISION_LABEL, "")
         ownership = Ownership(shape.owner, revision, pinned_node(pod.spec), shape.terminating)
     return PodRecord(
@@ -202,6 +246,6 @@ def _record(
         pod.status.phase if pod.finished else "",
         ownership,
         trace or request_in(meta.annotations.get(ANNOTATION, "")),
-        gang,
-        bool(gang and _why_gated(pod, gang)),
+        standing.gang,
+        bool(standing.gate),
     )

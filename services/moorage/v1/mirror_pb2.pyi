@@ -332,7 +332,10 @@ class Handover(_message.Message):
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     VICTIMS_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
+    VOLUME_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    volume_seconds: _builtins.int
+    """How long to wait for the pods' claims to be bound, also those that earlier handovers assumed."""
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
     @_builtins.property
@@ -354,10 +357,11 @@ class Handover(_message.Message):
         assignments: _abc.Iterable[Global___Assignment] | None = ...,
         victims: _abc.Iterable[Global___Victim] | None = ...,
         volumes: _abc.Iterable[_builtins.bytes] | None = ...,
+        volume_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "id", b"id", "victims", b"victims", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "id", b"id", "victims", b"victims", "volume_seconds", b"volume_seconds", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

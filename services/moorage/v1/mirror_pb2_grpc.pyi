@@ -51,8 +51,8 @@ class MirrorStub:
     Open: _grpc.UnaryUnaryMultiCallable[_mirror_pb2.Term, _mirror_pb2.OpenResponse]
     """Says that the copy is whole, so that scheduling may begin."""
     Follow: _grpc.UnaryStreamMultiCallable[_mirror_pb2.Term, _mirror_pb2.FollowResponse]
-    """Streams the handovers and failures that stand, and then new ones. Any may come twice. After any
-    error but ABORTED, call it again.
+    """Streams the handovers and failures that stand, oldest first, and then new ones. Any may come
+    twice. After any error but ABORTED, call it again.
     """
     Report: _grpc.UnaryUnaryMultiCallable[_mirror_pb2.ReportRequest, _mirror_pb2.ReportResponse]
     """Ends handovers."""
@@ -80,8 +80,8 @@ class MirrorAsyncStub(MirrorStub):
     Open: _aio.UnaryUnaryMultiCallable[_mirror_pb2.Term, _mirror_pb2.OpenResponse]  # type: ignore[assignment]
     """Says that the copy is whole, so that scheduling may begin."""
     Follow: _aio.UnaryStreamMultiCallable[_mirror_pb2.Term, _mirror_pb2.FollowResponse]  # type: ignore[assignment]
-    """Streams the handovers and failures that stand, and then new ones. Any may come twice. After any
-    error but ABORTED, call it again.
+    """Streams the handovers and failures that stand, oldest first, and then new ones. Any may come
+    twice. After any error but ABORTED, call it again.
     """
     Report: _aio.UnaryUnaryMultiCallable[_mirror_pb2.ReportRequest, _mirror_pb2.ReportResponse]  # type: ignore[assignment]
     """Ends handovers."""
@@ -142,8 +142,8 @@ class MirrorServicer(metaclass=_abc_1.ABCMeta):
         request: _mirror_pb2.Term,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_mirror_pb2.FollowResponse], _abc.AsyncIterator[_mirror_pb2.FollowResponse]]:
-        """Streams the handovers and failures that stand, and then new ones. Any may come twice. After any
-        error but ABORTED, call it again.
+        """Streams the handovers and failures that stand, oldest first, and then new ones. Any may come
+        twice. After any error but ABORTED, call it again.
         """
 
     @_abc_1.abstractmethod

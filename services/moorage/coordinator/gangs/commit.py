@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.cluster.residents import Resident
-from moorage.coordinator.commit import Batch, is_still_there, write_placement
+from moorage.coordinator.commit import Batch, write_objects, write_placement
 from moorage.coordinator.gangs.room import Move
+from moorage.coordinator.handing import Handing, is_still_there
 from moorage.coordinator.upkeep import Upkeep
 from moorage.framework.outcomes import Placement
 from moorage.objects.decode import encode
@@ -22,7 +23,12 @@ def victims_of(moves: Iterable[Move]) -> list[tuple[str, str]]:
 
 class MoveWriter:
     def __init__(
-        self, transaction: Transaction, reading: Reading, upkeep: Upkeep, trace_id: str
+        self,
+        transaction: Transaction,
+        reading: Reading,
+        upkeep: Upkeep,
+        trace_id: str,
+        is_mirror: bool,
     ) -> None:
         self.bound: dict[str, tuple[int, PodRecord, Placement]] = {}
         self.now = reading.now
@@ -30,6 +36,8 @@ class MoveWriter:
         self._reading = reading
         self._upkeep = upkeep
         self._trace_id = trace_id
+        self._handing = Handing(transaction, reading.now, trace_id) if is_mirror else None
+        self._moves: list[tuple[int, Move]] = []
 
     def add(self, move: Move) -> bool:
         """Under the transaction's present tag. False if the store has overtaken the move."""
@@ -44,6 +52,9 @@ class MoveWriter:
             stored = self._reading.pods.get(victim.pod.key)
             if stored is None or not is_still_there(stored, victim):
                 return False
+            if self._handing:
+                self._handing.evict(victim, stored)
+                continue
             if not stored.node:
                 writing.release(transaction, stored, now)
                 continue
@@ -58,6 +69,9 @@ class MoveWriter:
             for placement in move.plan.placements:
                 key = placement.pod.key
                 self.bound[key] = transaction.tag, gang.waiting[key], placement
+                if self._handing:
+                    placement.in_the_way = self._handing.in_the_way_of(placement)
+        self._moves.append((transaction.tag, move))
         return True
 
     def finish(self) -> None:
@@ -67,7 +81,20 @@ class MoveWriter:
             # A pod that is changed stays in this queue, so being there does not say enough.
             transaction.expect(keys.RECORDS, record.key, records.encode(record))
             transaction.take_from(Queue.ADMISSION, record.ticket)
-            write_placement(transaction, record, placement, batch)
+            if self._handing:
+                write_objects(transaction, placement)
+            else:
+                write_placement(transaction, record, placement, batch)
+        if self._handing:
+            for transaction.tag, move in self._moves:
+                self._hand_over(self._handing, move)
+
+    def _hand_over(self, handing: Handing, move: Move) -> None:
+        placed = [
+            self.bound[p.pod.key][1:] for p in move.plan.placements if p.pod.key in self.bound
+        ]
+        awaited = ((victim, record.key) for record, p in placed for victim in p.in_the_way)
+        handing.hand_over(placed, [*_evictions(move), *awaited], self._reading.pods)
 
 
 def _evictions(move: Move) -> Iterator[tuple[Resident, str]]:

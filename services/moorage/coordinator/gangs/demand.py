@@ -1,5 +1,6 @@
 """Reads what a gang asks for from its pods, and from its Job or PodGroup."""
 
+from moorage.controllers.jobs import pods_at_work
 from moorage.coordinator.gangs.roster import Demand, Gang
 from moorage.coordinator.view import View
 from moorage.objects.controllers import Job
@@ -32,8 +33,13 @@ def demand_of(gang: Gang, view: View) -> Demand:
         labels = owner.metadata.labels
         queue = labels.get(QUEUE_LABEL) or queue
         priority_class = labels.get(PRIORITY_CLASS_LABEL) or priority_class
-        problem = problem or unsupported_in(owner.metadata)
-        declared, succeeded = view.controllers.pods_wanted(owner), 0
+        problem = problem or (unsupported_in(owner.metadata) if view.admits else "")
+        if view.mirror:
+            # The status is written some time after a pod has succeeded.
+            declared = pods_at_work(owner, max(owner.status.succeeded, succeeded), len(live))
+        else:
+            declared = view.controllers.pods_wanted(owner)
+        succeeded = 0
         is_over = owner.finished or not (live or declared)
     elif isinstance(owner, PodGroup):
         declared = max(owner.spec.min_member, 1)
@@ -42,6 +48,7 @@ def demand_of(gang: Gang, view: View) -> Demand:
     elif (gang.kind, gang.key) in view.tombstones:
         problem = "it has been deleted"
 
+    queue = queue if view.admits else ""
     classes = view.cluster.objects(WorkloadPriorityClass)
     if queue and priority_class and priority_class not in classes:
         problem = problem or f"WorkloadPriorityClass {priority_class} does not exist"

@@ -130,7 +130,8 @@ class NodeRoom:
             return
         pods = [record.info() for record in in_line(gang.waiting.values())]
         applicants = [Applicant(pod, pod.shape) for pod in pods]
-        running = sum(key in self._cluster.pods for key in gang.running)
+        on_nodes = (self._cluster.pods.get(key) for key in gang.running)
+        running = sum(not each.pod.shape.terminating for each in on_nodes if each)
         plan = self._place(gang, applicants, gang.demand.together - running, may_preempt=True)
         if plan.placements:
             self._keep(Move(gang, plan=plan))

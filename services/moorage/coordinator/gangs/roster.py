@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moorage.objects.gangs import KUEUE_GROUP
 from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
-from moorage.store.records import PodChange, PodRecord
+from moorage.store.records import ERROR, PodChange, PodRecord
 
 GANG_ANNOTATION = "moorage.io/gang"
 """On the Workloads that Moorage makes, as `kind/name`."""
@@ -45,6 +45,11 @@ class Gang:
     demand: Demand = field(default_factory=Demand)
     was_queued: bool = False
     was_preempted: bool = False
+    was_refused: bool = False
+    """A real cluster has just refused to bind some of its pods."""
+    refusals: int = 0
+    next_try: float = 0.0
+    """By the monotonic clock."""
     message: str = ""
     """Why its pods wait, if there is more to say than their membership does."""
     told: dict[str, str] = field(default_factory=dict)
@@ -76,7 +81,7 @@ class Roster:
     def fellows(self, pod: str) -> Iterable[str]:
         """The pods that must go if this one is evicted."""
         gang = self._of_pod.get(pod)
-        if gang is None or (gang.kind == "Job" and not gang.demand.queue):
+        if gang is None or not (gang.members[pod].gang or gang.demand.queue):
             return ()
         return gang.members
 
@@ -85,15 +90,17 @@ class Roster:
         if change.what == "failed":
             return
         old = self._of_pod.pop(key, None)
+        is_victim = bool(change.binding and change.binding.is_victim)
         if old:
             del old.members[key]
             self.waiting -= old.waiting.pop(key, None) is not None
             old.running.pop(key, None)
             old.told.pop(key, None)
-            old.was_preempted |= change.what == "preempted"
+            old.was_preempted |= change.what == "preempted" or is_victim
             self._note(old)
-        if not change.is_gone and (name := _gang_of_pod(record)):
+        if not (change.is_gone or is_victim) and (name := _gang_of_pod(record)):
             gang = self._of_pod[key] = self._gang(name)
+            gang.was_refused |= change.reason == ERROR
             gang.members[key] = record
             if not record.finished and (change.binding or not record.gang):
                 gang.running[key] = record

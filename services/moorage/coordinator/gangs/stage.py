@@ -98,6 +98,9 @@ class Gangs:
         for gang in changed:
             old, gang.demand = gang.demand, demand_of(gang, view)
             gang.was_queued |= bool(gang.demand.queue)
+            if gang.was_refused:
+                gang.was_refused, gang.refusals = False, gang.refusals + 1
+                gang.next_try = time.monotonic() + view.profiles.config.backoff_after(gang.refusals)
             changes = workloads.changes_for(gang, view, time.time())
             wanted |= {key: (gang, workload) for key, workload in changes.items()}
             for key in gang.workloads:
@@ -125,10 +128,12 @@ class Gangs:
 
     async def place(self) -> bool:
         """Binds pods that have quota or need none. Says whether any was tried."""
-        if not self._due:
+        now = time.monotonic()
+        due = [gang for gang in self._due if gang.next_try <= now]
+        if not due:
             return False
         await self.prepare()
-        for gang in sorted(self._due, key=_rank):
+        for gang in sorted(due, key=_rank):
             del self._due[gang]
             if gang not in self._view.roster.changed:
                 self._place(gang)
@@ -145,7 +150,8 @@ class Gangs:
         self._draw = self._tracer.draw(pods, self._laps)
 
     def writer(self, transaction: Transaction, reading: Reading) -> MoveWriter:
-        return MoveWriter(transaction, reading, self._upkeep, self._draw.trace_id)
+        is_mirror = self._view.mirror is not None
+        return MoveWriter(transaction, reading, self._upkeep, self._draw.trace_id, is_mirror)
 
     def note_commit(
         self,

@@ -30,7 +30,7 @@ UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
 
 class VolumeBindingArgs(Arguments, frozen=True, kw_only=True):
-    # A binding is stored with its placement, so there is nothing to time out.
+    # Only a real cluster takes time over a binding.
     bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
     shape: list[Any] | None = None
 
@@ -43,6 +43,7 @@ class VolumeBinding(VolumePlugin):
     """Places a pod where its claims' volumes are, or where they can be found or provisioned."""
 
     Args = VolumeBindingArgs
+    args: VolumeBindingArgs
     node_local = True
     also_at = frozenset([Point.PRE_SCORE, Point.SCORE, Point.PRE_BIND])
     wakes_on = frozenset(

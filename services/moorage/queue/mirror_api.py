@@ -1,0 +1,159 @@
+"""The bridge's API. protos/moorage/v1/mirror.proto says what each call promises."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from grpc import StatusCode
+
+from moorage.objects import admission
+from moorage.objects.errors import InvalidInput
+from moorage.objects.meta import Object
+from moorage.objects.pod import Pod
+from moorage.queue.decoding import item_of, key_for, kind_named, require_few
+from moorage.runtime.rpc import Refused, abort, as_refusals, handler
+from moorage.store import copying, handovers, keys, log, mirror, records
+from moorage.store.configuration import read_config
+from moorage.store.connection import Connection
+from moorage.store.handovers import HANDOVER_KIND, Ending, PodOnNode, decode_handover
+from moorage.store.mirror import MIRROR_KIND, Mirror, OtherContents, TermOver
+from moorage.store.pacing import paced
+from moorage.store.reading import PAGE, read_pods, scan
+from moorage.store.records import LogChange, ObjectChange, PodChange
+from moorage.v1 import mirror_pb2 as pb
+
+
+class MirrorApi:
+    def __init__(self, store: Connection) -> None:
+        self._store = store
+
+    @handler
+    async def Lead(self, request: pb.LeadRequest) -> pb.LeadResponse:
+        with _term_refusals():
+            if request.renew:
+                await mirror.renew_term(self._store, request.term.id)
+                leads = True
+            else:
+                kinds, schedulers = tuple(map(kind_named, request.kinds)), tuple(request.schedulers)
+                wanted = Mirror(
+                    request.cluster, kinds, schedulers, request.kueue_runs, request.term.id
+                )
+                leads = await mirror.begin_term(self._store, wanted)
+        return pb.LeadResponse(leads=leads, seconds=mirror.TERM_SECONDS)
+
+    @handler
+    async def Resign(self, term: pb.Term) -> pb.ResignResponse:
+        with _term_refusals():
+            await mirror.renew_term(self._store, term.id, 0)
+        return pb.ResignResponse()
+
+    @handler
+    async def Inventory(self, request: pb.InventoryRequest) -> pb.InventoryResponse:
+        with _term_refusals():
+            await mirror.read_in_term(self._store, request.term.id)
+        table = keys.table_of(kind_named(request.kind))
+        cursor, page = await scan(self._store, table, int(request.page_token or 0))
+        return pb.InventoryResponse(keys=page.keys(), next_page_token=str(cursor or ""))
+
+    @handler
+    async def Put(self, request: pb.PutRequest) -> pb.PutResponse:
+        require_few(len(request.manifests) + len(request.deleted))
+        response = pb.PutResponse()
+        objects = await paced(_readable(request.manifests, response))
+        gone = [key_for(reference) for reference in request.deleted]
+        with _term_refusals():
+            await copying.copy(self._store, request.term.id, objects, gone)
+        return response
+
+    @handler
+    async def Open(self, term: pb.Term) -> pb.OpenResponse:
+        with _term_refusals():
+            await mirror.open_term(self._store, term.id)
+        return pb.OpenResponse()
+
+    @handler
+    async def Report(self, request: pb.ReportRequest) -> pb.ReportResponse:
+        require_few(len(request.endings))
+        endings = {e.handover: Ending(set(e.bound), e.message) for e in request.endings}
+        with _term_refusals():
+            config = await read_config(self._store)
+            await handovers.end(self._store, request.term.id, endings, config)
+        return pb.ReportResponse()
+
+    async def Follow(self, term: pb.Term, context: Any) -> AsyncIterator[pb.FollowResponse]:
+        try:
+            with as_refusals(), _term_refusals():
+                async for changes in self._changes(term.id):
+                    response = _response(changes)
+                    if response.handovers or response.failures:
+                        yield response
+        except Refused as refusal:
+            await abort(context, refusal)
+
+    async def _changes(self, term: str) -> AsyncIterator[list[LogChange]]:
+        store, position = self._store, await log.head(self._store)
+        await mirror.read_in_term(store, term)
+        standing = [
+            ObjectChange(HANDOVER_KIND, key, records.decode_stored(stored))
+            async for page in log.pages(store, keys.objects(HANDOVER_KIND))
+            for key, stored in page.items()
+        ]
+        standing.sort(key=lambda change: change.key)
+        for start in range(0, len(standing), PAGE):
+            yield [*standing[start : start + PAGE]]
+        async for page in log.pages(store, keys.HISTORIES):
+            yield [
+                PodChange("failed", pod.record, None, pod.history.reason, pod.history.message)
+                for pod in (await read_pods(store, [*page])).pods.values()
+                if pod.history and not (pod.binding or pod.record.finished)
+            ]
+        while True:
+            for entry in await log.entries_after(store, position, wait=True):
+                position, changes = position._replace(revision=entry.revision), entry.changes()
+                if isinstance(changes[0], ObjectChange) and changes[0].kind == MIRROR_KIND:
+                    await mirror.read_in_term(store, term)
+                yield changes
+
+
+@contextmanager
+def _term_refusals() -> Iterator[None]:
+    try:
+        yield
+    except TermOver as error:
+        raise Refused(StatusCode.ABORTED, str(error)) from None
+    except OtherContents as error:
+        raise Refused(StatusCode.FAILED_PRECONDITION, str(error)) from None
+
+
+def _readable(manifests: Iterable[bytes], response: pb.PutResponse) -> Iterator[Object]:
+    for index, manifest in enumerate(manifests):
+        try:
+            obj = item_of(manifest.decode(), index, lambda _: None)
+            if isinstance(obj, Object):
+                yield admission.admit(obj, {}, {}) if isinstance(obj, Pod) else obj
+        except (InvalidInput, Refused) as error:
+            response.problems[index] = str(error)
+
+
+def _response(changes: Iterable[LogChange]) -> pb.FollowResponse:
+    response = pb.FollowResponse()
+    for change in changes:
+        if isinstance(change, PodChange):
+            # The API server itself says so on a pod that has gates.
+            if change.reason and not change.record.is_gated:
+                pod = _reference(change.record)
+                response.failures.add(pod=pod, reason=change.reason, message=change.message)
+        elif change.kind == HANDOVER_KIND and change.stored:
+            found = decode_handover(change.stored.manifest)
+            handover = response.handovers.add(id=found.id, volume_seconds=found.volume_seconds)
+            handover.volumes.extend(map(bytes, found.volumes))
+            for each in found.pods:
+                handover.assignments.add(pod=_reference(each), node=each.node)
+            for each in found.victims:
+                handover.victims.add(pod=_reference(each), node=each.node, preemptor=each.preemptor)
+    return response
+
+
+def _reference(pod: PodOnNode | records.PodRecord) -> pb.PodReference:
+    namespace, _, name = pod.key.partition("/")
+    return pb.PodReference(namespace=namespace, name=name, uid=pod.uid)

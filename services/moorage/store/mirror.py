@@ -1,0 +1,154 @@
+"""What makes a store the copy of a Kubernetes cluster, and which bridge keeps it so."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from moorage.store import keys, log, records
+from moorage.store.connection import Connection, translated_errors
+from moorage.store.errors import StoreError
+from moorage.store.reading import Reading, read
+from moorage.store.records import ObjectChange, StoredObject
+from moorage.store.transaction import Transaction
+
+MIRROR_KIND = "Mirror"
+TERM_SECONDS = 10.0
+
+_TABLE = keys.objects(MIRROR_KIND)
+_STATE = "state"
+_EXPIRY = "expiry"
+"""Apart from the state, so that a renewal is not logged."""
+MIRROR_REFERENCE = MIRROR_KIND, _STATE
+
+# Making a namespace is part of applying queues, and the coordinator makes Workloads itself.
+_REPLACEABLE = ("Namespace", "Workload")
+
+
+class Mirror(Struct, frozen=True):
+    cluster: str
+    kinds: tuple[str, ...]
+    schedulers: tuple[str, ...]
+    """None in a dry run."""
+    kueue_runs: bool
+    term: str
+    epoch: str = ""
+    """That in which the term began. It ends with it, since the copy may then lack writes."""
+    is_open: bool = False
+    """Whether this term's bridge has made the copy whole."""
+
+    @property
+    def admits(self) -> bool:
+        return bool(self.schedulers) and not self.kueue_runs
+
+
+class TermOver(Exception):
+    """Nothing was written."""
+
+
+class OtherContents(Exception):
+    """Copying the cluster here would destroy what the store holds."""
+
+
+class Term(NamedTuple):
+    """A term that had not ended when it was read."""
+
+    mirror: Mirror
+    reading: Reading
+
+    def transaction(self) -> Transaction:
+        """It conflicts if the term has ended since."""
+        transaction = Transaction()
+        transaction.expect(_TABLE, _STATE, self.reading.objects[MIRROR_REFERENCE])
+        return transaction
+
+
+decode_mirror = msgspec.json.Decoder(Mirror).decode
+
+
+def mirror_in(reading: Reading) -> Mirror | None:
+    """For a reading that asked for MIRROR_REFERENCE."""
+    stored = reading.objects.get(MIRROR_REFERENCE)
+    return decode_mirror(records.decode_stored(stored).manifest) if stored else None
+
+
+async def read_mirror(connection: Connection) -> tuple[Mirror | None, bool]:
+    """The state, and whether its term is being renewed."""
+    reading = await read(connection, [MIRROR_REFERENCE, (MIRROR_KIND, _EXPIRY)])
+    return mirror_in(reading), _is_renewed(reading)
+
+
+async def read_in_term(
+    connection: Connection,
+    term: str,
+    references: Sequence[tuple[str, str]] = (),
+    sequences: int = 0,
+) -> Term:
+    """Raises TermOver."""
+    reading = await read(connection, [MIRROR_REFERENCE, *references], sequences=sequences)
+    mirror, epoch = mirror_in(reading), (await log.head(connection)).epoch
+    if mirror is None or mirror.epoch != epoch:
+        raise TermOver("the store may have lost writes")
+    if mirror.term != term:
+        raise TermOver("another bridge leads")
+    return Term(mirror, reading)
+
+
+async def begin_term(connection: Connection, wanted: Mirror) -> bool:
+    """False while another term is being renewed. Raises OtherContents."""
+    epoch = (await log.head(connection)).epoch
+    reading = await read(connection, [MIRROR_REFERENCE, (MIRROR_KIND, _EXPIRY)])
+    old = mirror_in(reading)
+    if old and old.cluster != wanted.cluster:
+        raise OtherContents("the store is a copy of another cluster; use an empty one")
+    if old and old.term != wanted.term and _is_renewed(reading):
+        return False
+    await _require_none(connection, set(wanted.kinds).difference(old.kinds if old else ()))
+    transaction = Transaction()
+    transaction.expect(_TABLE, _STATE, reading.objects.get(MIRROR_REFERENCE))
+    transaction.expect(_TABLE, _EXPIRY, reading.objects.get((MIRROR_KIND, _EXPIRY)))
+    transaction.set(_TABLE, _EXPIRY, records.encode(reading.now + TERM_SECONDS))
+    _put(transaction, replace(wanted, epoch=epoch))
+    return not (await transaction.write(connection)).conflicts
+
+
+async def renew_term(connection: Connection, term: str, seconds: float = TERM_SECONDS) -> None:
+    """With 0 seconds another bridge may take over at once. Raises TermOver."""
+    while True:
+        current = await read_in_term(connection, term)
+        transaction = current.transaction()
+        transaction.set(_TABLE, _EXPIRY, records.encode(current.reading.now + seconds))
+        if not (await transaction.write(connection)).conflicts:
+            return
+
+
+async def open_term(connection: Connection, term: str) -> None:
+    """Raises TermOver."""
+    current = await read_in_term(connection, term)
+    transaction = current.transaction()
+    _put(transaction, replace(current.mirror, is_open=True))
+    if (await transaction.write(connection)).conflicts:
+        raise StoreError("the term has changed; try again")
+
+
+def _is_renewed(reading: Reading) -> bool:
+    return float(reading.objects.get((MIRROR_KIND, _EXPIRY), 0)) > reading.now
+
+
+def _put(transaction: Transaction, mirror: Mirror) -> None:
+    stored = StoredObject(0, Raw(records.encode(mirror)))
+    transaction.set(_TABLE, _STATE, records.encode(stored))
+    transaction.changes.append(ObjectChange(MIRROR_KIND, _STATE, stored))
+
+
+async def _require_none(connection: Connection, kinds: set[str]) -> None:
+    for kind in sorted(kinds.difference(_REPLACEABLE)):
+        with translated_errors():
+            count = await connection.client.hlen(connection.prefix + keys.table_of(kind))
+        if count:
+            raise OtherContents(
+                f"the store holds {count:,} of kind {kind} that clients applied, and the cluster's "
+                "would replace them; delete them, or use an empty store"
+            )

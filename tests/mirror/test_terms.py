@@ -1,0 +1,85 @@
+"""Who may keep the copy, and what the copy is closed to."""
+
+import grpc
+import pytest
+
+from moorage.client import InvalidRequest, Reference
+from moorage.store import log
+from moorage.v1 import mirror_pb2 as pb
+from tests.support import gangs as g
+from tests.support import manifests as m
+from tests.support.cluster import until
+from tests.support.mirror import pods_of, scripted_bridge
+
+
+async def refusal_of(call):
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await call
+    return caught.value.code().name, caught.value.details()
+
+
+async def test_nothing_is_scheduled_before_the_copy_is_whole(closed_bridge, cluster):
+    bridge = closed_bridge
+    await bridge.lead()
+    await bridge.put(m.node("a", 4), m.pod("p", 4), g.group_pod("g-0", "g", 1, 1))
+    head, leader = await log.head(cluster.store), cluster.leading.service.leader
+    await until(lambda: leader._cycles.workers_revision == head.revision)
+    await bridge.put(m.pod("running", 4, nodeName="a"), m.node("b", 5))
+    await bridge.stub.Open(bridge.term)
+    assert [pods_of(each) for each in await bridge.handovers()] == [{"g-0": "b"}, {"p": "b"}]
+
+
+async def test_one_bridge_leads_until_it_resigns(bridge, cluster):
+    async with scripted_bridge(cluster) as other:
+        assert not await other.lead()
+        await bridge.stub.Resign(bridge.term)
+        await other.begin()
+        renewal = bridge.stub.Lead(pb.LeadRequest(term=bridge.term, renew=True))
+        for call in (bridge.put(m.node("a")), bridge.stub.Open(bridge.term), renewal):
+            assert await refusal_of(call) == ("ABORTED", "another bridge leads")
+
+
+async def test_a_store_with_clients_objects_is_not_taken_over(closed_bridge, cluster):
+    await cluster.apply(m.node("a"))
+    code, details = await refusal_of(closed_bridge.lead())
+    assert code == "FAILED_PRECONDITION"
+    assert details.startswith("the store holds 1 of kind Node that clients applied")
+
+
+async def test_a_store_follows_only_one_cluster(bridge):
+    code, details = await refusal_of(bridge.lead(cluster="c2"))
+    assert (code, "another cluster" in details) == ("FAILED_PRECONDITION", True)
+
+
+async def test_clients_can_change_only_what_is_not_copied(bridge, cluster):
+    await bridge.put(m.node("a"), m.pod("p", nodeName="a"))
+    for change in (
+        lambda: cluster.apply(m.pod("q")),
+        lambda: cluster.apply(m.controller("DaemonSet", "d")),
+        lambda: cluster.delete("Node", "a"),
+        lambda: cluster.client.finish("p"),
+    ):
+        with pytest.raises(InvalidRequest, match="follows a Kubernetes cluster"):
+            await change()
+    await cluster.apply(g.flavor())
+    assert await cluster.delete("ResourceFlavor", "any") == [True]
+
+
+async def test_an_unreadable_object_does_not_hold_up_the_others(bridge):
+    problems = await bridge.put(m.node("a"), m.pod("bad", "lots"), m.pod("p"))
+    assert list(problems) == [1] and "Pod default/bad" in problems[1]
+    assert [pods_of(each) for each in await bridge.handovers()] == [{"p": "a"}]
+
+
+async def test_a_dry_run_holds_no_room_and_explains_any_pod(closed_bridge, cluster):
+    bridge = closed_bridge
+    objects = m.node("a", 4), m.pod("ours", 4), m.pod("theirs", 4, schedulerName="other")
+    await bridge.begin(*objects, schedulers=())
+    assert await bridge.handovers() == []
+    for name in ("ours", "theirs"):
+        assert (await cluster.client.explain(Reference("Pod", name))).node == "a"
+
+    await bridge.begin(*objects)
+    assert [pods_of(each) for each in await bridge.handovers()] == [{"ours": "a"}]
+    assert await g.message(cluster, "theirs") == "left to the scheduler other"
+    assert bridge.failures == {}
