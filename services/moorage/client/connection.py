@@ -10,6 +10,7 @@ from moorage.access.certificates import check_client, name_options, read_certifi
 from moorage.access.credentials import check_clear_text
 from moorage.access.settings import TLS, AccessError
 from moorage.access.tokens import Bearer, check_token
+from moorage.client.alternates import Alternates
 from moorage.client.errors import AccessDenied, translate
 
 DEFAULT_SERVER = "127.0.0.1:7070"
@@ -39,20 +40,26 @@ _LONGEST_DELAY = 0.5
 def connect(
     api: ModuleType, server: str, token: str | None, tls: TLS | None, insecure: bool
 ) -> tuple[Any, Any]:
-    """A channel of `grpc` or `grpc.aio`, and what to make its stubs from."""
+    """A channel of `grpc` or `grpc.aio`, and what to make its stubs from.
+
+    `server` is one address, or several with commas between them.
+    """
+    addresses = [address.strip() for address in server.split(",")]
     try:
         if token:
             check_token(token)
         if tls:
             credentials = read_certificates(tls).for_channel()
             check_client(tls)
-            channel = api.secure_channel(server, credentials, CHANNEL_OPTIONS + name_options(tls))
+            options = CHANNEL_OPTIONS + name_options(tls)
+            channels = [api.secure_channel(each, credentials, options) for each in addresses]
         else:
-            if token:
-                check_clear_text(server, insecure)
-            channel = api.insecure_channel(server, CHANNEL_OPTIONS)
+            for address in addresses if token else ():
+                check_clear_text(address, insecure)
+            channels = [api.insecure_channel(each, CHANNEL_OPTIONS) for each in addresses]
     except AccessError as error:
         raise AccessDenied(str(error)) from None
+    channel = Alternates(channels) if len(channels) > 1 else channels[0]
     return channel, Bearer(channel, lambda: token) if token else channel
 
 

@@ -11,12 +11,14 @@ from prometheus_client import Counter
 
 from moorage.coordinator import answers
 from moorage.coordinator.crew import Crew
+from moorage.coordinator.inspection import CoordinatorInspection
 from moorage.coordinator.leader import Leader
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.quota_answers import QuotaAnswers
 from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.runtime.host import Host
+from moorage.runtime.inspection import INSPECTION
 from moorage.runtime.rpc import Refused, handler
 from moorage.store import presence
 from moorage.store.errors import StoreError, UnusableStore
@@ -34,7 +36,7 @@ _AFTER_AN_ERROR = 1.0
 
 
 class Service:
-    serves: tuple[str, ...] = ("moorage.v1.Coordinator", "moorage.v1.Quota")
+    serves: tuple[str, ...] = ("moorage.v1.Coordinator", "moorage.v1.Quota", INSPECTION)
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -50,8 +52,10 @@ class Service:
         for cause in ("store", "error"):
             self._reloads.labels(cause)
         self._lease = ""
-        self._has_loaded = False
+        self._view: View | None = None
+        """Once it has loaded."""
         self.leader: Leader | None = None
+        CoordinatorInspection(host, lambda: self._view, lambda: self.leader)
         quota = QuotaAnswers(self._between_cycles)
         add_QuotaServicer_to_server(quota, host.server)  # type: ignore[arg-type]
         add_CoordinatorServicer_to_server(self, host.server)  # type: ignore[arg-type]
@@ -64,10 +68,10 @@ class Service:
             except UnusableStore:
                 raise
             except StoreError as error:
-                if self._has_loaded or str(error) != problem:
+                if self._view or str(error) != problem:
                     log.warning("reloading: %s", error)
                 self._reloads.labels("store").inc()
-                self._has_loaded, problem, pause = False, str(error), _POLL
+                problem, pause = str(error), _POLL
             except Exception:
                 if self._host.settings.stepped:
                     raise
@@ -76,19 +80,20 @@ class Service:
                 pause = _AFTER_AN_ERROR
             # Whatever was under way, a reload and a new lease make its outcome irrelevant. If the
             # reload outlasts the old lease, a standby takes over.
-            self._host.heartbeat.lease = ""
+            self._view, self._host.heartbeat.lease = None, ""
             await asyncio.sleep(pause)
 
     async def _serve_a_term(self) -> None:
         host, heartbeat = self._host, self._host.heartbeat
         view = View(host.store, host.settings.seed)
         await view.load()
-        self._has_loaded = True
+        self._view = view
         lease = secrets.token_hex(16)
         address, epoch = heartbeat.service.address, view.position.epoch
         while not await presence.acquire(host.store, lease, self._lease, address, epoch):
             await asyncio.sleep(_POLL)
             await view.catch_up()
+            await view.forget_buried()
             view.cluster.sweep()
         self._lease = heartbeat.lease = lease
         await view.forget_buried()

@@ -53,12 +53,19 @@ def _reusable(
     states: dict[str, Any] = {}
     to_run, veto = [], None
     for stage in preparers:
-        if stage.point is Point.PRE_ENQUEUE or not stage.plugin.can_reuse(pod):
+        if stage.point is Point.PRE_ENQUEUE or not _can_reuse(stage, pod):
             to_run.append(stage)
         elif veto := _run([stage], pod, states, times):
             break
     unskipped = [stage for stage in stages if states.get(stage.name, pod) is not None]
     return _Reusable(states, veto, to_run, unskipped)
+
+
+def _can_reuse(stage: Stage, pod: PodShape) -> bool:
+    try:
+        return stage.plugin.can_reuse(pod)
+    except Exception as error:
+        raise stage.failed(error) from error
 
 
 def _run(stages: list[Stage], pod: PodShape, states: dict[str, Any], times: Times) -> Veto | None:

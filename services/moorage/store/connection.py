@@ -169,7 +169,7 @@ def _lacks_library(error: redis.ResponseError) -> bool:
 @cache
 def _library() -> tuple[str, str]:
     """Named after its source, so that two releases can use one Redis during an upgrade."""
-    parts = ("common", "epoch", "read", "write", "take", "presence")
+    parts = ("common", "epoch", "read", "look", "write", "take", "presence")
     source = "\n".join((files(__package__) / "lua" / f"{part}.lua").read_text() for part in parts)
     source = f"local FORMAT = {keys.FORMAT}\n{source}"
     name = f"moorage_{hashlib.sha256(source.encode()).hexdigest()[:12]}"

@@ -6,6 +6,8 @@ from moorage.store.connection import Connection, translated_errors
 from moorage.store.keys import Queue
 from moorage.store.log import Position
 
+_ALL = [queue.key for queue in Queue]
+
 
 class Taken(NamedTuple):
     position: Position
@@ -34,17 +36,10 @@ async def take(connection: Connection, lease: str, number: int, limit: int, flus
 
 async def heads(connection: Connection, limit: int) -> dict[Queue, tuple[int, dict[str, float]]]:
     """Each queue's size, and its first tickets with their scores, at one moment."""
-    with translated_errors():
-        async with connection.client.pipeline() as pipeline:
-            for queue in Queue:
-                pipeline.zcard(connection.prefix + queue.key)
-                pipeline.zrange(
-                    connection.prefix + queue.key, 0, max(limit - 1, 0), withscores=True
-                )
-            replies = await pipeline.execute()
+    found = await connection.call("look", "", limit, *_ALL)
     return {
-        queue: (size, {ticket.decode(): score for ticket, score in first[:limit]})
-        for queue, size, first in zip(Queue, replies[::2], replies[1::2], strict=True)
+        queue: (size, {first[at].decode(): float(first[at + 1]) for at in range(0, len(first), 2)})
+        for queue, (size, _, _, first) in zip(Queue, found, strict=True)
     }
 
 
@@ -55,21 +50,14 @@ async def first_tickets(connection: Connection, queue: Queue, count: int) -> lis
 
 
 async def place_of(connection: Connection, ticket: str) -> Place | None:
-    with translated_errors():
-        async with connection.client.pipeline() as pipeline:
-            for queue in Queue:
-                pipeline.zrank(connection.prefix + queue.key, ticket)
-                pipeline.zscore(connection.prefix + queue.key, ticket)
-            replies = await pipeline.execute()
-    for queue, rank, score in zip(Queue, replies[::2], replies[1::2], strict=True):
+    found = await connection.call("look", ticket, 0, *_ALL)
+    for queue, (_, rank, score, _) in zip(Queue, found, strict=True):
         if rank is not None:
-            return Place(queue, rank + 1, score)
+            return Place(queue, rank + 1, float(score))
     return None
 
 
 def sizes(connection: Connection) -> dict[Queue, int]:
     """Blocks, for use outside the event loop."""
-    with translated_errors(), connection.blocking.pipeline() as pipeline:
-        for queue in Queue:
-            pipeline.zcard(connection.prefix + queue.key)
-        return dict(zip(Queue, pipeline.execute(), strict=True))
+    found = connection.call_blocking("look", "", 0, *_ALL)
+    return {queue: size for queue, (size, *_) in zip(Queue, found, strict=True)}

@@ -7,6 +7,7 @@ from grpc import StatusCode
 
 from moorage.framework.shortlist import shortlist
 from moorage.runtime.host import Host
+from moorage.runtime.inspection import INSPECTION, Inspection
 from moorage.runtime.rpc import Refused, handler
 from moorage.store import records
 from moorage.store.errors import LogGap
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Service:
-    serves: tuple[str, ...] = ("moorage.v1.Worker",)
+    serves: tuple[str, ...] = ("moorage.v1.Worker", INSPECTION)
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -31,6 +32,7 @@ class Service:
         self._metrics = ShardMetrics(
             host.metrics, lambda: len(self._shard.cluster.nodes) if self._shard else 0
         )
+        Inspection(host, self._newest_shard)
         add_WorkerServicer_to_server(self, host.server)  # type: ignore[arg-type]
 
     async def run(self) -> None:
@@ -75,6 +77,13 @@ class Service:
                     shard_size=len(shard.cluster.nodes),
                 ),
             )
+
+    def _newest_shard(self) -> Shard | None:
+        """A shard that has been loaded is put to use only by the next batch."""
+        task = self._loading and self._loading[1]
+        if task and task.done() and not (task.cancelled() or task.exception()):
+            return task.result()
+        return self._shard
 
     async def _shard_at(self, membership: pb.Membership, batch: pb.Batch) -> Shard:
         shard = self._shard
