@@ -14,11 +14,11 @@ import urllib.error
 import urllib.request
 from contextlib import ExitStack
 
+from tests.support.processes import PATIENCE_SECONDS
 from tests.support.programs import ROOT, require_program
 
 NAMESPACE = "moorage"
 BRIDGE_ACCOUNT = "moorage-bridge"
-PATIENCE_SECONDS = 120
 
 # Each of these leaves something for a controller or a kubelet to finish.
 _UNWANTED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
@@ -31,7 +31,7 @@ def free_ports(count):
 
 
 def eventually(check, what="the condition"):
-    """The first true result of `check`."""
+    """The first true result of `check`, asked less and less often to spare the server."""
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
     while not (result := check()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -54,7 +54,7 @@ class ControlPlane:
     def __init__(self, folder, *apiserver_flags):
         self.folder = folder
         self.processes = {}
-        self.token = secrets.token_hex(16)
+        self.token, self._scheduler_token = secrets.token_hex(16), secrets.token_hex(16)
         self.port, self._etcd_port, self._peer_port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
         self.certificate = folder / "apiserver.crt"
@@ -210,16 +210,17 @@ class ControlPlane:
             "--kube-api-burst=1000",
         )
 
-    def start_scheduler(self, kubeconfig=None, **configuration):
-        """Starts kube-scheduler, with no limit on the rate of its requests."""
+    def start_scheduler(self):
+        """Starts kube-scheduler as its usual user, with no limit on the rate of its requests."""
+        kubeconfig = self._write_kubeconfig("scheduler", self._scheduler_token)
         file = self.folder / "scheduler.json"
         document = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
-            "clientConnection": {"kubeconfig": str(kubeconfig or self.kubeconfig), "qps": -1},
+            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": -1},
         }
-        file.write_text(json.dumps(document | configuration))
+        file.write_text(json.dumps(document))
         program = require_program("kube-scheduler")
         self.spawn("scheduler", program, f"--config={file}", "--secure-port=0")
 
@@ -229,7 +230,10 @@ class ControlPlane:
         subject = ["-subj", "/CN=apiserver", "-addext", "subjectAltName=IP:127.0.0.1"]
         for arguments in (key, certificate + subject):
             subprocess.run(["openssl", *arguments], check=True, capture_output=True)
-        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        (self.folder / "tokens.csv").write_text(
+            f"{self.token},admin,admin,system:masters\n"
+            f"{self._scheduler_token},system:kube-scheduler,scheduler\n"
+        )
         self.kubeconfig = self._write_kubeconfig("admin", self.token)
         self.tls = ssl.create_default_context(cafile=self.certificate)
         self._opener = urllib.request.build_opener(

@@ -1,0 +1,100 @@
+"""Reads a Kubernetes cluster into one file of manifests, with only what scheduling needs."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import IO
+
+from moorage.bridge.errors import Declined
+from moorage.bridge.reader import Manifest, Reader, connect
+from moorage.bridge.resources import Resource
+from moorage.cli.terminal import count, note, print_warnings
+from moorage.objects.decode import decode, encode
+from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import KINDS
+from moorage.objects.meta import Object
+from moorage.objects.node import Node
+from moorage.objects.pod import DEFAULT_SCHEDULER, Pod
+
+# The bridge has no use for these, so its account may not list them.
+_FOR_WHAT_IFS = {
+    Resource("Deployment", "apps/v1"): "a Deployment given later does not replace its old pods",
+    Resource("DaemonSet", "apps/v1"): "a node added later gets no daemon pods",
+}
+
+
+def save_snapshot(file: str, kubeconfig: Path | None, context: str | None) -> None:
+    warnings: list[str] = []
+    with _whole_or_not_at_all(file) as out:
+        objects = asyncio.run(_read(kubeconfig, context, warnings))
+        out.write(b'{"apiVersion":"v1","kind":"List","items":[\n')
+        out.write(b",\n".join(map(encode, objects)))
+        out.write(b"\n]}\n")
+    print_warnings(warnings)
+    _summarise(objects)
+
+
+async def _read(kubeconfig: Path | None, context: str | None, warnings: list[str]) -> list[Object]:
+    def convert(manifest: Manifest) -> Object | None:
+        try:
+            return decode(manifest, warnings.append)
+        except InvalidInput as error:
+            warnings.insert(0, f"left out {error}")
+            return None
+
+    objects: list[Object] = []
+    async with connect(kubeconfig, context) as connection:
+        reader = Reader(connection)
+        # Pods come first, so that a node made meanwhile cannot be missing under a pod.
+        for resource in (*reversed(await reader.served()), *_FOR_WHAT_IFS):
+            try:
+                listed, _ = await reader.list_all(resource, convert)
+            except Declined as error:
+                if resource not in _FOR_WHAT_IFS or error.status != HTTPStatus.FORBIDDEN:
+                    raise
+                plural = KINDS[resource.kind].plural
+                warnings.insert(0, f"may not list {plural}, so {_FOR_WHAT_IFS[resource]}")
+            else:
+                objects += filter(None, listed)
+    # Waiting pods of equal priority are tried in the order of the file.
+    return sorted(objects, key=lambda obj: (KINDS[obj.kind].rank, obj.metadata.creation_timestamp))
+
+
+def _summarise(objects: list[Object]) -> None:
+    nodes = sum(isinstance(obj, Node) for obj in objects)
+    pods = [obj for obj in objects if isinstance(obj, Pod)]
+    waiting = [pod for pod in pods if not (pod.spec.node_name or pod.finished)]
+    note(
+        f"Saved {count(nodes, 'node')}, {count(len(pods), 'pod')} ({len(waiting):,} waiting) "
+        f"and {count(len(objects) - nodes - len(pods), 'other object')}."
+    )
+    if others := sorted({pod.spec.scheduler_name for pod in pods} - {DEFAULT_SCHEDULER}):
+        note(f"Give simulate a --config with a profile for: {', '.join(others)}.")
+
+
+@contextmanager
+def _whole_or_not_at_all(file: str) -> Iterator[IO[bytes]]:
+    if file == "-":
+        yield sys.stdout.buffer
+        return
+    target = Path(os.path.realpath(file))
+    if target.exists() and not target.is_file():
+        raise InvalidInput(f"{file}: is not a regular file; name one, or - for standard output")
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+    except OSError as error:
+        raise InvalidInput(f"{file}: {error.strerror}") from None
+    try:
+        with open(descriptor, "wb") as out:
+            yield out
+            out.flush()
+            os.fsync(descriptor)
+        os.replace(draft, target)
+    except BaseException:
+        os.unlink(draft)
+        raise

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.manifests import container, controller, manifest, node, pod
+from tests.support.programs import ROOT
+
+SPACE = "snapshot"
+POOL = {"pool": SPACE}
+PASSWORD = "kept-in-the-environment"
+
+
+def moorage(*arguments, status=0):
+    command = [sys.executable, "-m", "moorage", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def own(file_text, kind):
+    items = json.loads(file_text)["items"]
+    return [i for i in items if i["kind"] == kind and i["metadata"].get("namespace") == SPACE]
+
+
+@pytest.fixture(scope="module")
+def cluster(plane):
+    def in_pool(name, cpu, **more):
+        return pod(name, cpu, namespace=SPACE, nodeSelector=POOL, **more)
+
+    talkative = container(cpu="3", env=[{"name": "PASSWORD", "value": PASSWORD}], args=[PASSWORD])
+    objects = [
+        node("snapshot-busy", labels=POOL),
+        node("snapshot-idle", labels=POOL),
+        in_pool("running", None, node="snapshot-busy", containers=[talkative]),
+        in_pool("orphan", "1", node="snapshot-gone"),
+        in_pool("fits", "3", schedulerName="moorage"),
+        in_pool("too-big", "5"),
+        controller("Deployment", "resting", namespace=SPACE, replicas=0),
+    ]
+    plane.apply(manifest("Namespace", SPACE))
+    # Applied by the client, an object also has a copy of itself in an annotation.
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    plane.kubectl("apply", "--validate=false", "-f", "-", input=listed)
+    yield plane
+    plane.kubectl("delete", "--force", "--wait=false", "-f", "-", input=listed)
+
+
+def test_simulate_places_the_waiting_pods_of_a_snapshot(cluster, read_only_kubeconfig, tmp_path):
+    file = tmp_path / "cluster.json"
+    said = moorage("snapshot", file, "--kubeconfig", read_only_kubeconfig).stderr
+    assert "may not list deployments" in said
+    assert "a profile for: moorage" in said
+
+    profiles = ROOT / "deploy/kubernetes/base/profiles.yaml"
+    outcome = json.loads(moorage("simulate", file, "--config", profiles, "-o", "json").stdout)
+    pods = {each["name"]: each for each in outcome["pods"] if each["namespace"] == SPACE}
+    assert {name: each["node"] for name, each in pods.items()} == {
+        "fits": "snapshot-idle",
+        "too-big": None,
+    }
+    assert "2 Insufficient cpu" in pods["too-big"]["message"]
+
+
+def test_a_snapshot_has_the_controllers_and_no_environment_or_arguments(cluster):
+    assert PASSWORD in cluster.kubectl("get", "pod", "running", "-n", SPACE, "-o", "json")
+    text = moorage("snapshot", "-", "--kubeconfig", cluster.kubeconfig).stdout
+    assert (len(own(text, "Pod")), len(own(text, "Deployment"))) == (4, 1)
+    assert PASSWORD not in text
+    assert "managedFields" not in text
+
+
+def test_a_snapshot_that_fails_leaves_the_earlier_file_and_nothing_else(cluster, tmp_path):
+    cluster.apply(manifest("Namespace", "moorage"))
+    account = {"metadata": {"name": "no-rights"}}
+    cluster.request("POST", "/api/v1/namespaces/moorage/serviceaccounts", account)
+    file = tmp_path / "cluster.json"
+    file.write_text("earlier")
+    kubeconfig = cluster.account_kubeconfig("no-rights")
+    [line] = moorage("snapshot", file, "--kubeconfig", kubeconfig, status=1).stderr.splitlines()
+    assert 'cannot list resource "pods"' in line
+    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(file, "earlier")]
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"), [(".", "is not a regular file"), ("absent/a.json", "No such file")]
+)
+def test_a_file_that_cannot_be_written_is_refused_before_the_cluster_is_read(
+    tmp_path, name, problem
+):
+    arguments = "snapshot", tmp_path / name, "--kubeconfig", tmp_path / "none"
+    assert f"{tmp_path / name}: {problem}" in moorage(*arguments, status=2).stderr
