@@ -40,6 +40,22 @@ def test_every_long_running_service_has_a_health_check(services):
     assert checked == services.keys() - {"examples"}
 
 
+def test_services_that_listen_beyond_loopback_have_leave_to(services):
+    given = [service.get("environment", {}) for service in services.values()]
+    flags = [each.get("MOORAGE_INSECURE") for each in given if "MOORAGE_LISTEN" in each]
+    assert flags == ["true"] * 3
+
+
+def test_redis_is_set_to_lose_nothing_that_it_acknowledged(services):
+    _, *words = services["redis"]["command"]
+    settings = dict(zip(words[::2], words[1::2], strict=True))
+    wanted = {"--appendonly": "yes", "--appendfsync": "always", "--maxmemory-policy": "noeviction"}
+    assert wanted.items() <= settings.items()
+    assert [(each["type"], each["target"]) for each in services["redis"]["volumes"]] == [
+        ("volume", "/data")
+    ]
+
+
 def test_mounted_folders_exist(services):
     mounts = [each for service in services.values() for each in service.get("volumes", ())]
     folders = [Path(each["source"]) for each in mounts if each["type"] == "bind"]

@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import pytest
 
+from moorage.access.credentials import Credentials
 from moorage.client import AsyncClient, Reference
 from moorage.coordinator.commit import Committer
 from moorage.coordinator.leader import Leader
@@ -133,7 +134,9 @@ class WholeCluster:
         """Points the client at the oldest queue service."""
         if self.client:
             await self.client.close()
-        self.client = AsyncClient(self.address)
+        own = Credentials(self.settings.access)
+        token = own.tokens and own.tokens.current().own
+        self.client = AsyncClient(self.address, token=token, tls=own.tls)
 
     async def close(self):
         if self.client:

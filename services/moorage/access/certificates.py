@@ -81,8 +81,8 @@ def _context(protocol: int, tls: TLS) -> ssl.SSLContext:
         try:
             context.load_cert_chain(tls.cert, tls.key, refuse_passphrase)
         except OSError as error:
-            reason = getattr(error, "reason", None) or "not a PEM key"
-            problem = reason.lower().replace("_", " ")
+            reason = getattr(error, "reason", None)
+            problem = reason.lower().replace("_", " ") if reason else "not a PEM key"
             raise AccessError(f"the key {tls.key} does not go with {tls.cert}: {problem}") from None
     return context
 

@@ -12,6 +12,7 @@ from moorage.access.settings import AccessError
 
 HEADER = "authorization"
 
+_COMMENT = re.compile(r"(?<!\S)#.*")
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,1024}")
 _TOKEN_RULE = "a token is 16 to 1,024 letters, digits and ._~+/=-"
 
@@ -43,7 +44,7 @@ def read_tokens(path: str) -> Tokens:
     own = None
     by_digest: dict[bytes, Right] = {}
     for number, line in enumerate(read_text(path, "auth file").splitlines(), 1):
-        if not (words := line.partition("#")[0].split()):
+        if not (words := _COMMENT.sub("", line).split()):
             continue
         place = f"{path}, line {number}"
         if len(words) != 2 or words[0] not in _RIGHTS:

@@ -3,11 +3,9 @@
 import asyncio
 import logging
 import secrets
-import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import grpc
 import prometheus_client
@@ -64,7 +62,7 @@ async def serving(role: Role, make: MakeService, settings: Settings) -> AsyncIte
         gates = [Gate(credentials.tokens, public)] if credentials.tokens else []
         server = grpc.aio.server(options=options, interceptors=gates)
         host_name, port = _listen(server, settings.listen, credentials)
-        reachable = settings.advertise or _reachable(host_name, settings.redis)
+        reachable = settings.advertise or await _reachable(host_name, store)
 
         metrics = prometheus_client.CollectorRegistry(auto_describe=False)
         metrics_host, metrics_port = serve_metrics(metrics, settings.metrics_listen, stack)
@@ -84,7 +82,7 @@ async def serving(role: Role, make: MakeService, settings: Settings) -> AsyncIte
         stack.push_async_callback(server.stop, _GRACE)
         host.heartbeat.start()
         stack.push_async_callback(host.heartbeat.stop)
-        task = asyncio.create_task(service.run())
+        task = asyncio.create_task(host.heartbeat.while_usable(service.run()))
         stack.push_async_callback(_cancel, task)
         stack.push_async_callback(checks.enter_graceful_shutdown)
         log.info(
@@ -138,13 +136,9 @@ def _listen(server: grpc.aio.Server, address: str, credentials: Credentials) -> 
     return host, port
 
 
-def _reachable(host: str, redis_url: str) -> str:
+async def _reachable(host: str, store: Connection) -> str:
     """For a service that listens on every address, the one from which it reaches Redis."""
     if host not in _EVERY_ADDRESS:
         return host
-    store = urlsplit(redis_url)
-    if not store.hostname:
-        return "127.0.0.1"
-    with socket.create_connection((store.hostname, store.port or 6379), _STORE_PATIENCE) as link:
-        own = link.getsockname()[0]
-    return f"[{own}]" if ":" in own else str(own)
+    own = await store.local_host() or "127.0.0.1"
+    return f"[{own}]" if ":" in own else own
