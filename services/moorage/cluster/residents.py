@@ -77,6 +77,13 @@ class ResidentTable:
         self._free.append(resident.slot)
         resident.row = NO_ROW
 
+    def sweep(self) -> bool:
+        """Sweeps the resources, and keeps the slots in step. Says whether lines were renumbered."""
+        self._make_room()
+        if (kept := self._resources.sweep()) is not None:
+            self._slots = self._slots.take(np.append(np.arange(DEMAND), DEMAND + kept), axis=1)
+        return kept is not None
+
     def _make_room(self) -> None:
         length, width = self._slots.shape
         longer = length // 2 if len(self.in_slot) > length else 0

@@ -13,6 +13,8 @@ SCORED_CPU, SCORED_MEMORY = 3, 4
 UNKNOWN = 5
 """Stands for any resource that no node offers and no pod holds, so it is always 0."""
 
+_SPARE_LINES = 8
+
 
 class ResourceTable:
     def __init__(self, capacity: int) -> None:
@@ -22,6 +24,7 @@ class ResourceTable:
         self.largest = 0
         """The most that any node has ever offered of any resource."""
         self._latest: tuple[PodShape | None, Ints] = None, self.requested[0]
+        self._lines_in_use = len(self.allocatable)
 
     def line(self, resource: str) -> int:
         return self.lines.get(resource, UNKNOWN)
@@ -47,6 +50,21 @@ class ResourceTable:
     def grow(self, capacity: int) -> None:
         self.allocatable = grown(self.allocatable, capacity)
         self.requested = grown(self.requested, capacity)
+
+    def sweep(self) -> Ints | None:
+        """Drops the resources that nothing offers or holds, once there may be many of them.
+
+        If it does, lines get new numbers, and it returns the old number of each.
+        """
+        if len(self.allocatable) < self._lines_in_use + max(_SPARE_LINES, self._lines_in_use // 2):
+            return None
+        is_kept = self.allocatable.any(axis=1) | self.requested.any(axis=1)
+        is_kept[: UNKNOWN + 1] = True
+        kept, numbers = np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1).tolist()
+        self.lines = {name: numbers[line] for name, line in self.lines.items() if is_kept[line]}
+        self.allocatable, self.requested = self.allocatable[kept], self.requested[kept]
+        self._latest, self._lines_in_use = (None, self.requested[0]), len(kept)
+        return kept
 
     def _ensure_line(self, resource: str) -> int:
         line = self.lines.get(resource)

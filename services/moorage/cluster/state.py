@@ -42,14 +42,14 @@ class Cluster:
         """The keys of the pods in a pod's gang, on nodes or not. Only the coordinator knows any."""
         self._pods_by_node: dict[str, dict[str, Resident]] = {}
         self._objects: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        self._object_changes = 0
+        self._other_changes = 0
         self._indexes: dict[type[Index], Any] = {}
         self._followers: dict[Event, list[Index]] = {}
 
     @property
     def version(self) -> int:
         """Stays the same for as long as nothing changes but the counts of pods."""
-        return self.nodes.version + self.census.version + self._object_changes
+        return self.nodes.version + self.census.version + self._other_changes
 
     def objects(self, kind: type[Kind]) -> Mapping[str, Kind]:
         """The objects of a kind other than Node and Pod, by key. The view stays up to date."""
@@ -114,6 +114,7 @@ class Cluster:
         """Drops derived data that has gone unused. Call it between batches."""
         self.nodes.sweep()
         self.census.sweep()
+        self._other_changes += self.residents.sweep()
 
     def _put_node(self, node: Node) -> None:
         name = node.metadata.name
@@ -140,7 +141,7 @@ class Cluster:
         self._announce(Event.NODE_DELETED, name, old, None)
 
     def _set_object(self, kind: str, key: str, new: Object | None) -> None:
-        self._object_changes += 1
+        self._other_changes += 1
         old = self._objects[kind].pop(key, None)
         if new is not None:
             self._objects[kind][key] = new

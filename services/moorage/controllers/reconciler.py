@@ -67,8 +67,7 @@ class Controllers:
         elif obj.kind == "PersistentVolumeClaim":
             self._state.claims.add(obj.key)
         elif obj.kind in ("PriorityClass", "RuntimeClass"):
-            self._dirty |= self._set_aside
-            self._set_aside.clear()
+            self.retry_set_aside()
 
     def delete_object(self, kind: str, key: str) -> None:
         """A deleted controller's pods and ReplicaSets are remembered until they are gone too."""
@@ -164,6 +163,10 @@ class Controllers:
             self._plans.pop(controller, None)
             self._set_aside[controller] = None
 
+    def retry_set_aside(self) -> None:
+        self._dirty |= self._set_aside
+        self._set_aside.clear()
+
     def reconcile(self, limit: int) -> list[Action]:
         """At most `limit` actions, to write in order. Any that is not fed back comes again."""
         if self._doomed:
@@ -221,7 +224,7 @@ class Controllers:
 
     def _changed_member(self, key: str, member: Member) -> None:
         if member.owner in self._state.unchecked:
-            self._state.unchecked[member.owner].add(member.slot)
+            self._uncheck(member.owner, member.slot)
         self._mark(member.owner, ("Pod", key))
 
     def _put_node(self, node: Node) -> None:
@@ -232,9 +235,17 @@ class Controllers:
             self._recheck(slot)
 
     def _recheck(self, slot: str) -> None:
-        for ref, slots in self._state.unchecked.items():
-            slots.add(slot)
+        for ref in self._state.unchecked:
+            self._uncheck(ref, slot)
             self._mark(ref)
+
+    def _uncheck(self, ref: Ref, slot: str) -> None:
+        """A slot with no node and no pod is right. A standby, which never checks, must drop it."""
+        state = self._state
+        if slot in state.nodes_by_slot or slot in state.group(ref).by_slot:
+            state.unchecked[ref].add(slot)
+        else:
+            state.unchecked[ref].discard(slot)
 
     def _put_controller(self, controller: Controller) -> None:
         state, ref = self._state, (controller.kind, controller.key)

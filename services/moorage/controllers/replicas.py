@@ -44,7 +44,9 @@ def plan_deployment(deployment: Deployment, ref: Ref, state: State) -> Iterator[
         ),
         default=None,
     )
-    for old in in_use:
+    # Left alone, one that was scaled to 0 here would stay behind at each change of the template.
+    emptied = [r for r in stored if not (r in in_use or stored[r].metadata.resource_version)]
+    for old in in_use + emptied:
         if old != chosen and old not in kept:
             # Its pods go with it, and the rest is planned once they have.
             yield Delete(*old)

@@ -49,6 +49,8 @@ class Metrics:
         self._cycles = CycleMetrics(host.metrics)
         self._leads = Gauge("moorage_leader", "1 while this one leads.", registry=host.metrics)
         self._last_cycle_sampled = False
+        self._profiles: set[str] = set()
+        """Those that may have series."""
 
     @contextmanager
     def leading(self, view: "View", parking: "Parking") -> Iterator[None]:
@@ -56,8 +58,9 @@ class Metrics:
         loop = asyncio.get_running_loop()
 
         async def holdings() -> Holdings:
-            cluster = view.cluster
-            return Holdings(len(cluster.nodes), len(cluster.pods), parking.index.by_plugin())
+            cluster, parked = view.cluster, parking.index.by_plugin()
+            profiles = view.profiles.config.profiles
+            return Holdings(len(cluster.nodes), len(cluster.pods), parked, profiles)
 
         gauges = LeaderGauges(
             self._sizes,
@@ -90,6 +93,10 @@ class Metrics:
 
     def count_cycle(self, cycle: FinishedCycle) -> None:
         self._last_cycle_sampled = cycle.sampled
+        for gone in self._profiles - cycle.profiles:
+            self._attempts.forget_profile(gone)
+            self._framework.forget_profile(gone)
+        self._profiles = set(cycle.profiles)
         self._count_shape(cycle)
         self._count_outcomes(cycle)
         self._count_times(cycle)
@@ -99,6 +106,7 @@ class Metrics:
     ) -> None:
         for profile, pods in collections.Counter(p.pod.shape.profile for _, p in bound).items():
             self._attempts.observe_attempts("scheduled", profile, pods, seconds)
+            self._profiles.add(profile)
         for _, placement in bound:
             if placement.victims:
                 self._attempts.victims.observe(len(placement.victims))

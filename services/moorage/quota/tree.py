@@ -77,6 +77,9 @@ class Node:
             while node and change:
                 before = node.used[slot]
                 node.used[slot] = before + change
+                if not before + change and slot not in node.subtree:
+                    # A Workload that arrives admitted can name any flavor and resource.
+                    del node.used[slot]
                 if kept := node.kept.get(slot):
                     change = max(0, before + change - kept) - max(0, before - kept)
                 node = node.parent

@@ -137,7 +137,8 @@ def _should_hold(copy: Replica, kind: str, key: str) -> bool:
 def _held_names(copy: Replica, kind: str) -> Iterable[str]:
     cluster = copy.cluster
     if kind == CONFIG_KIND:
-        return [CONFIG_KEY]
+        # Unless one is stored, a mirror's follows from its bridge's flags.
+        return [] if copy.mirror else [CONFIG_KEY]
     if kind == "Pod":
         return cluster.pods
     return cluster.nodes.rows if kind == "Node" else cluster.objects(KINDS[kind].type)

@@ -7,8 +7,9 @@ import msgspec
 
 from moorage.store import keys, log, records
 from moorage.store.connection import Connection, translated_errors
+from moorage.store.errors import LogGap
 from moorage.store.keys import Queue
-from moorage.store.log import Position
+from moorage.store.log import Entry, Position
 from moorage.store.reading import read_fields
 from moorage.store.records import LogChange, PodChange
 
@@ -35,15 +36,24 @@ class LaterChanges:
 
     async def follow(self) -> None:
         """Reads the log to its end. Raises LogGap."""
-        end = (await log.head(self._connection)).revision
-        while self._position.revision < end:
-            for entry in await log.entries_after(self._connection, self._position, until=end):
-                for change in entry.changes():
-                    self._revisions[subject_of(change)] = entry.revision
-                self._position = self._position._replace(revision=entry.revision)
+        async for entry in rest_of_log(self._connection, self._position):
+            for change in entry.changes():
+                self._revisions[subject_of(change)] = entry.revision
+            self._position = self._position._replace(revision=entry.revision)
 
     def has(self, kind: str, key: str, after: int = 0) -> bool:
         return self._revisions.get((kind, key), 0) > after
+
+
+async def rest_of_log(connection: Connection, position: Position) -> AsyncIterator[Entry]:
+    """As far as it goes now. Raises LogGap."""
+    epoch, end = await log.head(connection)
+    if epoch != position.epoch:
+        raise LogGap(log.NEW_EPOCH)
+    while position.revision < end:
+        for entry in await log.entries_after(connection, position, until=end):
+            yield entry
+            position = Position(epoch, entry.revision)
 
 
 def subject_of(change: LogChange) -> tuple[str, str]:
@@ -138,9 +148,13 @@ def _problems(key: str, *row: Any) -> Iterator[str]:
         if names != {key} or meta.uid != record.uid:
             yield "its manifest and its record are not of the same pod"
     places = [str(q) for q, score in zip(Queue, scores, strict=True) if score is not None]
-    if (Queue.RESERVED in places) != bool(binding and binding.reserved):
-        yield "its binding and the reserved queue disagree"
-    if record.finished or (binding and not binding.reserved):
+    is_reserved = binding is not None and binding.reserved
+    due = (
+        {Queue.HANDED if binding.handover else Queue.RESERVED} if binding and is_reserved else set()
+    )
+    if due != {Queue.HANDED, Queue.RESERVED}.intersection(places):
+        yield "its binding and its queue disagree on whether it is reserved"
+    if record.finished or (binding and not is_reserved):
         places.append("finished" if record.finished else "bound")
     if len(places) != 1:
         yield f"is {' and '.join(places)} at once" if places else "is in no queue, and not bound"

@@ -73,6 +73,10 @@ class AttemptMetrics:
         self._attempts.labels(result, profile).inc(pods)
         self._attempt_duration.observe(seconds, (result, profile), pods)
 
+    def forget_profile(self, profile: str) -> None:
+        self._attempts.remove_by_labels({"profile": profile})
+        self._attempt_duration.forget("profile", profile)
+
     def observe_bound(self, attempts: int, queued: Sequence[float], now: float) -> None:
         """For pods that took the same number of attempts."""
         label = str(attempts) if attempts < _MOST_ATTEMPTS else f"{_MOST_ATTEMPTS}+"

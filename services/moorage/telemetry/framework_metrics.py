@@ -117,6 +117,12 @@ class FrameworkMetrics(Collector):
             labels = plugin, event, "Queue" if helps else "QueueSkip"
             self._hints.observe_all(np.array(spent) * NANOSECOND, labels)
 
+    def forget_profile(self, profile: str) -> None:
+        self._points.forget("profile", profile)
+        self._evaluations = {
+            k: counts for k, counts in self._evaluations.items() if k[1] != profile
+        }
+
     def collect(self) -> Iterable[Metric]:
         totals: defaultdict[Labels, int] = defaultdict(int)
         for (slots, profile), counts in self._evaluations.copy().items():

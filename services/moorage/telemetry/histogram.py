@@ -72,6 +72,15 @@ class Histogram(Collector):
             self._counts[rows] += counts.reshape(-1, self._width)[used]
             self._sums[rows] += sums[used] * NANOSECOND
 
+    def forget(self, label: str, value: str) -> None:
+        """Ends the series in which a label has this value."""
+        at = self._label_names.index(label)
+        with self._scraping:
+            kept = {labels: row for labels, row in self._rows.items() if labels[at] != value}
+            rows = list(kept.values())
+            self._rows = {labels: row for row, labels in enumerate(kept)}
+            self._counts, self._sums = self._counts[rows], self._sums[rows]
+
     def collect(self) -> Iterable[Metric]:
         family = HistogramMetricFamily(self._name, self._description, labels=self._label_names)
         with self._scraping:

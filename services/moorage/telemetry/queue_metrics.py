@@ -1,6 +1,6 @@
 """kube-scheduler's metrics of the queues. Gauges are computed when scraped, so cannot drift."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter
@@ -25,6 +25,7 @@ class Holdings(NamedTuple):
     pods: int
     parked: Mapping[tuple[str, str], int]
     """By plugin and profile."""
+    profiles: Container[str]
 
 
 class LeaderGauges(Collector):
@@ -36,7 +37,7 @@ class LeaderGauges(Collector):
         self._sizes = sizes
         self._holdings = holdings
         self._ever_parked: dict[tuple[str, str], int] = {}
-        """A series that has been scraped goes to zero rather than missing."""
+        """While its profile lasts, a series that was scraped goes to zero rather than missing."""
 
     def collect(self) -> Iterable[Metric]:
         sizes, holdings = self._sizes(), self._holdings()
@@ -51,7 +52,8 @@ class LeaderGauges(Collector):
             "Parked pods that each plugin rejected. A pod counts for every such plugin.",
             labels=["plugin", "profile"],
         )
-        self._ever_parked |= dict.fromkeys(holdings.parked, 0)
+        seen = (*self._ever_parked, *holdings.parked)
+        self._ever_parked = {labels: 0 for labels in seen if labels[1] in holdings.profiles}
         for labels, pods in {**self._ever_parked, **holdings.parked}.items():
             rejected.add_metric(labels, pods)
         cache = GaugeMetricFamily(

@@ -64,6 +64,8 @@ class Attachments:
         """The rows with a pod that has an open claim, whose driver may yet change."""
         self._cluster = cluster
         self._stale = set(cluster.nodes.rows)
+        self._limited: dict[str, set[str]] = {}
+        """The nodes that have a limit for each driver."""
         self._readers: dict[_Source, set[str]] = {}
         self._attachments: dict[str, set[str]] = {}
         """The keys of the VolumeAttachments of each node."""
@@ -117,6 +119,9 @@ class Attachments:
         self.unsettled[usage.row] = False
         for driver in usage.limits:
             self.room[driver][usage.row] = _UNLIMITED
+            _discard(self._limited, driver, node)
+            if driver not in self._limited:
+                del self.room[driver]
         for handle in usage.users:
             _discard(self.rows_using, handle, usage.row)
         for source in usage.sources:
@@ -140,6 +145,7 @@ class Attachments:
             if driver not in self.room:
                 self.room[driver] = np.full(cluster.nodes.capacity, _UNLIMITED, np.int64)
             self.room[driver][usage.row] = limit - used[driver]
+            self._limited.setdefault(driver, set()).add(node)
         for handle in usage.users:
             self.rows_using.setdefault(handle, set()).add(usage.row)
         for source in usage.sources:

@@ -16,6 +16,8 @@ from moorage.plugins.volumes.reach import Reach, reach_of, rows_within
 
 NO_VOLUME = -1
 
+_MAX_LABEL_COLUMNS = 64
+
 
 def size_of(volume: PersistentVolume) -> int:
     return amount("storage", volume.spec.capacity["storage"])
@@ -90,6 +92,8 @@ class Pool:
     def _meeting(self, requirement: Requirement) -> Mask:
         label = self._labels.get(requirement.key)
         if label is None:
+            if len(self._labels) >= _MAX_LABEL_COLUMNS:
+                self._labels.clear()
             label = self._labels[requirement.key] = Interned(len(self.volumes))
             for number, volume in enumerate(self.volumes):
                 label.set(number, volume.metadata.labels.get(requirement.key))

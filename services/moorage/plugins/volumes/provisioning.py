@@ -59,9 +59,11 @@ class _Capacities:
             self._add(change.new)
 
     def largest_volume(self, class_name: str) -> Ints:
+        if class_name not in self._reports:
+            return np.zeros(self._nodes.capacity, np.int64)
         if class_name not in self._largest:
             largest = self._largest[class_name] = np.zeros(self._nodes.capacity, np.int64)
-            reports = self._reports.get(class_name, {}).values()
+            reports = self._reports[class_name].values()
             for reach, size in sorted(reports, key=lambda report: report[1]):
                 largest[rows_within(self._nodes, reach)] = size
         return self._largest[class_name]
