@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -10,6 +11,7 @@ from moorage.cli.inputs.limits import MAX_FILE_BYTES
 from moorage.cli.inputs.manifests import read_manifests
 from moorage.cli.inputs.yaml_documents import yaml_documents
 from moorage.cli.simulation.steps import read_plan
+from moorage.objects.decode import trimmed
 from moorage.objects.errors import InvalidInput
 from tests.support.manifests import controller, node, owned_by, pod, priority_class
 
@@ -18,6 +20,10 @@ YAML = yaml.safe_dump_all(OBJECTS, allow_unicode=True)
 LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
 JSON = json.dumps(LIST, indent=2, ensure_ascii=False)
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers: [{name: c}]\n"
+
+
+def kept(*documents):
+    return [json.loads(trimmed(document, pytest.fail)) for document in documents]
 
 
 def typed_list(kind):
@@ -61,7 +67,7 @@ SPELLINGS = {
 @pytest.mark.parametrize(("name", "content"), SPELLINGS.values(), ids=SPELLINGS)
 def test_ordinary_spellings_give_the_same_objects(write, name, content):
     contents = read_manifests([write(name, content)])
-    assert [manifest.document for manifest in contents.manifests] == OBJECTS
+    assert [json.loads(each.text) for each in check_manifests(contents)] == kept(*OBJECTS)
     assert not contents.warnings
 
 
@@ -79,8 +85,8 @@ VALUES = {
 
 @pytest.mark.parametrize(("text", "value"), VALUES.values(), ids=VALUES)
 def test_yaml_is_read_as_kubernetes_reads_it(text, value):
-    ((_, document),) = yaml_documents(text.encode())
-    assert document["b"] == value
+    (document,) = yaml_documents(io.BytesIO(text.encode()), len(text))
+    assert document.value["b"] == value
 
 
 BOMB = "a0: &a0 [xxxxxxxx]\n" + "".join(
@@ -101,7 +107,7 @@ REFUSALS = {
     "an alias bomb": ("a.yaml", BOMB, "aliases expand to more than 16 MiB"),
     "an alias of itself": ("a.yaml", "a: &a [*a]", "names no complete anchor"),
     "deep yaml": ("a.yaml", "a: " + "[" * 500, "nested more than 100 levels"),
-    "deep json": ("a.json", "[" * 50_000, "nested too deeply"),
+    "deep json": ("a.json", "[" * 50_000, "nested more than 100 levels"),
     "a deep object": (
         "a.json",
         [pod("web") | {"x": json.loads("[" * 200 + "]" * 200)}],
@@ -109,7 +115,7 @@ REFUSALS = {
     ),
     "a huge object": (
         "a.json",
-        [pod("web", annotations={"a": "x" * 2_000_000})],
+        [pod("web", annotations={"moorage.io/a": "x" * 2_000_000})],
         "Pod default/web: is larger than 1,536 KiB",
     ),
 }
@@ -124,8 +130,8 @@ def test_bad_input_is_refused_with_its_place(write, name, content, message):
 def test_a_file_past_the_limit_is_refused_unread(write):
     with open(write("huge.yaml", ""), "wb") as sparse:
         sparse.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(InvalidInput, match="larger than 2 GiB"):
-        read_manifests(["huge.yaml"])
+    with pytest.raises(InvalidInput, match="larger than 8 GiB"):
+        check_manifests(read_manifests(["huge.yaml"]))
 
 
 PIECES = [*POD.split(" "), "&a ", "*a", "<<: ", "- ", "!!int ", "!!float ", "? ", "---\n", '"', "["]
@@ -154,29 +160,29 @@ def test_a_folder_gives_its_manifests_in_name_order(write):
 
 def test_an_object_given_twice_keeps_its_place_and_its_last_content(write):
     contents = read_manifests([write("a.json", [pod("a", "1"), pod("b"), pod("a", "2")])])
-    assert [manifest.document for manifest in contents.manifests] == [pod("a", "2"), pod("b")]
+    assert [json.loads(c.text) for c in check_manifests(contents)] == kept(pod("a", "2"), pod("b"))
     assert "Pod default/a is given twice" in contents.warnings[0]
 
 
 def test_kinds_without_bearing_are_counted(write):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
     contents = read_manifests([write("a.json", [secret, pod("a"), secret])])
-    assert (len(contents.manifests), contents.skipped) == (1, {"Secret": 2})
+    assert (len(check_manifests(contents)), contents.skipped) == (1, {"Secret": 2})
 
 
 def test_the_namespace_flag_fills_in_but_never_overrides(write):
     (manifest,) = read_manifests([write("a.yaml", POD)], "team").manifests
     assert manifest.document["metadata"]["namespace"] == "team"
     with pytest.raises(InvalidInput, match="differs from --namespace"):
-        read_manifests([write("b.json", [pod("web", namespace="other")])], "team")
+        check_manifests(read_manifests([write("b.json", [pod("web", namespace="other")])], "team"))
 
 
 def test_objects_are_sent_in_dependency_order_and_deleted_against_it(write):
     given = [pod("b"), controller("Job", "job"), pod("a"), pod("running", node="n"), node("n")]
-    contents = read_manifests([write("a.json", [*given, priority_class("high", 1)])])
-    sent = [each.identity[2] for each in check_manifests(contents)]
+    file = write("a.json", [*given, priority_class("high", 1)])
+    sent = [each.identity[2] for each in check_manifests(read_manifests([file]))]
     assert sent == ["high", "n", "running", "b", "job", "a"]
-    deleted = [name for *_, name in deletion_order(contents)]
+    deleted = [name for *_, name in deletion_order(read_manifests([file]))]
     assert deleted == ["job", "b", "a", "running", "n", "high"]
 
 
@@ -212,5 +218,7 @@ def test_a_controller_is_sent_after_the_objects_that_it_owns(write):
 
 def test_a_skipped_kind_that_would_change_requests_gets_a_warning(write):
     limit_range = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}}
-    (warning,) = read_manifests([write("limits.json", [limit_range])]).warnings
+    contents = read_manifests([write("limits.json", [limit_range])])
+    assert check_manifests(contents) == []
+    (warning,) = contents.warnings
     assert "LimitRange's defaults are not applied" in warning

@@ -31,8 +31,9 @@ _LINES_SHOWN = 30
 def apply_files(
     client: Client, files: list[str], namespace: str | None, *, trace: bool
 ) -> ApplyResult:
-    contents = _read(files, namespace)
+    contents = read_manifests(files, namespace)
     objects = check_manifests(contents)
+    _require_some(files, len(objects), contents)
     remarks = contents.warnings + unmet_references(client, objects)
     applied = apply_objects(client, objects, trace=trace)
     print_remarks(contents.skipped, remarks + applied.warnings)
@@ -43,7 +44,7 @@ def apply_files(
 def apply_objects(client: Client, objects: list[Checked], *, trace: bool = False) -> ApplyResult:
     texts = [each.text for each in objects]
     # One call is all or none by itself.
-    if len(list(split_calls(texts))) > 1:
+    if len(next(split_calls(texts), texts)) < len(texts):
         check_admission(client, objects)
     try:
         return client.apply(texts, trace=trace)
@@ -78,9 +79,11 @@ def await_pods(client: Client, applied: ApplyResult, timeout: float) -> None:
 
 
 def named_in_files(files: list[str], namespace: str | None) -> list[Reference]:
-    contents = _read(files, namespace)
+    contents = read_manifests(files, namespace)
+    named = deletion_order(contents)
+    _require_some(files, len(named), contents)
     print_remarks(contents.skipped, [])
-    return [Reference(kind, name, namespace) for kind, namespace, name in deletion_order(contents)]
+    return [Reference(kind, name, namespace) for kind, namespace, name in named]
 
 
 def delete_objects(client: Client, references: list[Reference], *, ignore_not_found: bool) -> None:
@@ -97,11 +100,9 @@ def finish_pods(client: Client, pods: list[Reference], *, failed: bool) -> None:
         say(f"pod/{pod.name} {'failed' if failed else 'finished'}")
 
 
-def _read(files: list[str], namespace: str | None) -> Contents:
-    contents = read_manifests(files, namespace)
-    if not contents.manifests and not contents.skipped:
+def _require_some(files: list[str], found: int, contents: Contents) -> None:
+    if not found and not contents.skipped:
         raise InvalidInput(f"{', '.join(files)}: has no objects")
-    return contents
 
 
 def _show_changes(changes: list[tuple[str, str, str]]) -> None:

@@ -53,7 +53,14 @@ def warn(message: str) -> None:
 
 
 def print_warnings(warnings: Iterable[str]) -> None:
-    distinct = list(dict.fromkeys(warnings))
+    """Those that say the same of different objects take one line."""
+    alike: dict[str, list[str]] = {}
+    for warning in dict.fromkeys(warnings):
+        alike.setdefault(warning.split(": ", 1)[-1], []).append(warning)
+    distinct = [
+        f"{first} (and {len(others):,} more like it)" if others else first
+        for first, *others in alike.values()
+    ]
     for warning in distinct[:_WARNINGS_SHOWN]:
         warn(warning)
     if rest := distinct[_WARNINGS_SHOWN:]:

@@ -11,6 +11,8 @@ import msgspec
 from google.protobuf.message import Message
 
 from moorage.client import values, wire
+from moorage.objects.limits import byte_length
+from moorage.objects.names import generated_name
 from moorage.v1 import scheduler_pb2 as api
 
 MAX_CALL_OBJECTS = 1000
@@ -28,6 +30,16 @@ class Call(NamedTuple):
 Operation = Generator[Call, Any, T]
 
 
+class _Names(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    generate_name: str | None = None
+
+
+class _Head(msgspec.Struct):
+    kind: str
+    metadata: _Names
+
+
 def split_calls(texts: Iterable[str], sizes: Iterable[int] = ()) -> Iterator[list[str]]:
     """Divides manifests among calls. `sizes` keeps calls smaller than the API requires."""
     limits = iter(sizes)
@@ -35,17 +47,18 @@ def split_calls(texts: Iterable[str], sizes: Iterable[int] = ()) -> Iterator[lis
     call: list[str] = []
     length = 0
     for text in texts:
-        if call and (len(call) == limit or length + len(text) > MAX_CALL_BYTES):
+        size = byte_length(text)
+        if call and (len(call) == limit or length + size > MAX_CALL_BYTES):
             yield call
             call, length, limit = [], 0, next(limits, MAX_CALL_OBJECTS)
         call.append(text)
-        length += len(text)
+        length += size
     if call:
         yield call
 
 
 def apply(manifests: Iterable[values.Manifest], trace: bool) -> Operation[values.ApplyResult]:
-    texts = [_text(manifest) for manifest in manifests]
+    texts = [_named(_text(manifest)) for manifest in manifests]
     responses: list[api.ApplyResponse] = []
     for call in split_calls(texts) if texts else [[]]:
         responses.append((yield Call("Apply", api.ApplyRequest(manifests=call, trace=trace))))
@@ -121,6 +134,22 @@ def progress(name: str, namespace: str) -> Operation[values.PodProgress]:
 
 def _text(manifest: values.Manifest) -> str:
     return manifest if isinstance(manifest, str) else msgspec.json.encode(dict(manifest)).decode()
+
+
+def _named(text: str) -> str:
+    """Names a pod now, since the server would name it anew each time that a call is repeated."""
+    if '"generateName"' not in text:
+        return text
+    try:
+        head = msgspec.json.decode(text, type=_Head)
+        if head.kind != "Pod" or head.metadata.name or not head.metadata.generate_name:
+            return text
+        document = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        # The server says what is wrong with it.
+        return text
+    document["metadata"]["name"] = generated_name(head.metadata.generate_name)
+    return _text(document)
 
 
 def _reference(reference: values.Reference) -> api.Reference:

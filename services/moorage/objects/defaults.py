@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from moorage.objects import controllers, kueue, policy, storage
 from moorage.objects.kinds import DEFAULT_NAMESPACE, Kind
-from moorage.objects.meta import Object, ObjectMeta
+from moorage.objects.meta import Object
 from moorage.objects.node import Node
 from moorage.objects.pod import (
     DEFAULT_SCHEDULER,
@@ -21,25 +21,14 @@ from moorage.objects.pod import (
 from moorage.objects.quantity import MOST, format_amount, format_milli
 from moorage.objects.resources import is_huge_pages, peak_of_containers
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_LONGEST_ANNOTATION = 1024
-_SCHEDULING_ANNOTATIONS = (
-    "moorage.io/",
-    "kueue.x-k8s.io/",
-    "pv.kubernetes.io/",
-    "volume.kubernetes.io/",
-    "volume.beta.kubernetes.io/",
-    "storage.alpha.kubernetes.io/",
-)
-
 _Claim = TypeVar("_Claim", storage.PersistentVolumeClaim, storage.PersistentVolumeClaimTemplate)
 
 
 def with_defaults(obj: Object, kind: Kind) -> Object:
     meta = obj.metadata
     namespace = (meta.namespace or DEFAULT_NAMESPACE) if kind.namespaced else ""
-    if namespace != meta.namespace or meta.annotations:
-        obj = replace(obj, metadata=replace(_trim_annotations(meta), namespace=namespace))
+    if namespace != meta.namespace:
+        obj = replace(obj, metadata=replace(meta, namespace=namespace))
     fill = _DEFAULTS.get(kind.type)
     return fill(obj) if fill else obj
 
@@ -61,16 +50,6 @@ def _keep_limiting_volumes(spec: PodSpec) -> PodSpec:
 def count_sources(volume: Volume) -> int:
     """How many of the sources that bear on scheduling a volume names."""
     return sum(value is not None for value in astuple(volume)) - 1
-
-
-def _trim_annotations(meta: ObjectMeta) -> ObjectMeta:
-    kept = {
-        key: value
-        for key, value in meta.annotations.items()
-        if key != _LAST_APPLIED
-        and (len(value) <= _LONGEST_ANNOTATION or key.startswith(_SCHEDULING_ANNOTATIONS))
-    }
-    return meta if len(kept) == len(meta.annotations) else replace(meta, annotations=kept)
 
 
 def _pod(pod: Pod) -> Pod:
@@ -179,8 +158,7 @@ def _with_template(controller: Any, template: controllers.PodTemplate) -> Object
 
 def _controller(controller: controllers.Controller) -> Object:
     template = controller.spec.template
-    metadata, spec = _trim_annotations(template.metadata), _pod_spec(template.spec)
-    return _with_template(controller, controllers.PodTemplate(metadata=metadata, spec=spec))
+    return _with_template(controller, replace(template, spec=_pod_spec(template.spec)))
 
 
 def _workload(workload: kueue.Workload) -> kueue.Workload:

@@ -55,6 +55,12 @@ def quoted(text: str) -> str:
     return json.dumps(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
+def field_name(key: object) -> str:
+    """A user's key as part of a field's path."""
+    text = str(key)
+    return text if text and text.isprintable() and len(text) <= 320 else quoted(text)
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a message that suggests the valid name most like `name`, or "" if none is."""
     spellings = {word.lower(): word for word in valid}

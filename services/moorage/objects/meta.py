@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct, field
 
+from moorage.objects.annotations import Annotations
 from moorage.objects.scalars import (
     LabelKey,
     Labels,
@@ -40,7 +41,7 @@ class ObjectMeta(Model, frozen=True, kw_only=True):
     creation_timestamp: Timestamp = ""
     deletion_timestamp: Timestamp = ""
     labels: Labels = field(default_factory=dict)
-    annotations: dict[str, str] = field(default_factory=dict)
+    annotations: Annotations = field(default_factory=dict)
     owner_references: tuple[OwnerReference, ...] = ()
 
     @property

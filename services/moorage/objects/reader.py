@@ -14,7 +14,7 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from msgspec import NODEFAULT, structs
 
-from moorage.objects.errors import Disallowed, InvalidField, InvalidInput, nearest, quoted
+from moorage.objects.errors import Disallowed, InvalidField, InvalidInput, field_name, nearest
 from moorage.objects.ignored import OPEN_TYPES, ignored_fields
 from moorage.objects.meta import Model
 from moorage.objects.scalars import integer, mismatch, read_flag, read_text
@@ -45,7 +45,7 @@ def reader_of(model: type[Model]) -> Callable[[object, list[InvalidField]], Any]
             entry = readers.get(key)
             if entry is None:
                 if not (is_open or key in ignored or value is None or _is_full(remarks)):
-                    name = _field_name(key)
+                    name = field_name(key)
                     remarks.append(InvalidField(name, f"unknown field{advice(name)}"))
             elif value is not None:
                 name, read_value, is_scalar, default = entry
@@ -123,7 +123,7 @@ def _map_reader(read_key: Reader, read_value: Reader) -> Reader:
             try:
                 entries[key] = read_value(value)
             except InvalidInput as error:
-                if (value := _instead(error, _field_name(key), remarks)) is not None:
+                if (value := _instead(error, field_name(key), remarks)) is not None:
                     entries[key] = value
         return entries
 
@@ -141,11 +141,6 @@ def _instead(error: InvalidInput, field: str, remarks: list[InvalidField]) -> An
 
 def _is_full(remarks: list[InvalidField]) -> bool:
     return len(remarks) >= _MOST_REMARKS
-
-
-def _field_name(key: object) -> str:
-    text = str(key)
-    return text if text and text.isprintable() and len(text) <= 320 else quoted(text)
 
 
 def _within(parent: str, error: InvalidInput) -> InvalidField:

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from moorage.config.load import load_config
+from moorage.objects import limits
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput, quoted
 from moorage.objects.kinds import KINDS, find_kind, key_of
@@ -22,8 +23,6 @@ from moorage.store.intake import Item
 from moorage.v1 import scheduler_pb2 as pb
 
 MAX_OBJECTS = 1000
-MAX_OBJECT_BYTES = 3 * 2**19
-"""What etcd takes by default, so that any object from a real cluster fits."""
 
 _parse = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -72,19 +71,28 @@ def require_few(count: int) -> None:
 
 
 def item_of(given: str | struct_pb2.Struct, index: int, warn: Callable[[str], None]) -> Item:
-    if (len(given) if isinstance(given, str) else given.ByteSize()) > MAX_OBJECT_BYTES:
-        details = f"object {index + 1} is larger than {MAX_OBJECT_BYTES:,} bytes"
-        raise Refused(StatusCode.RESOURCE_EXHAUSTED, details)
-    try:
-        document = _parse(given) if isinstance(given, str) else json_format.MessageToDict(given)
-    except (msgspec.DecodeError, ValueError, json_format.Error, RecursionError) as error:
-        raise InvalidInput(f"object {index + 1} is not a JSON object: {error}") from None
+    document = _document(given, f"object {index + 1}")
     if document.get("kind") != CONFIG_KIND:
         return decode(document, warn)
     config = load_config(document, catalog())
     for setting in config.ignored:
         warn(f"{CONFIG_KIND}: {setting} has no effect here")
     return StoredConfig(document, config)
+
+
+def _document(given: str | struct_pb2.Struct, subject: str) -> dict[str, Any]:
+    size = limits.byte_length(given) if isinstance(given, str) else given.ByteSize()
+    if size > limits.MAX_OBJECT_BYTES:
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{subject} {limits.TOO_LARGE}")
+    try:
+        document = _parse(given) if isinstance(given, str) else json_format.MessageToDict(given)
+    except RecursionError:
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{subject} {limits.TOO_DEEP}") from None
+    except (msgspec.DecodeError, ValueError, json_format.Error) as error:
+        raise InvalidInput(f"{subject} is not a JSON object: {error}") from None
+    if limits.is_too_deep(document):
+        raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{subject} {limits.TOO_DEEP}")
+    return document
 
 
 def kind_named(word: str) -> str:

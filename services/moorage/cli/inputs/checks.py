@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
-from moorage.cli.inputs.limits import MAX_DEPTH, MAX_OBJECT_BYTES
 from moorage.cli.inputs.manifests import CONFIGURATION, Contents, Identity, Manifest, label
 from moorage.objects.controllers import Controller, ReplicaSet
-from moorage.objects.decode import decode
+from moorage.objects.decode import decode, encode
 from moorage.objects.errors import InvalidInput
+from moorage.objects.kinds import KINDS
 from moorage.objects.kueue import Workload
+from moorage.objects.limits import MAX_OBJECT_BYTES, TOO_LARGE
 from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 
@@ -21,23 +21,33 @@ class Checked:
     file: str
     identity: Identity
     text: str
-    """The user's own document as JSON, since the server defaults and admits it by itself."""
+    """What scheduling reads of it, as JSON. Nothing else leaves this machine."""
     decoded: Object | None
     """None for a configuration, which only the server can judge: it knows its plugins."""
 
 
 def check_manifests(contents: Contents) -> list[Checked]:
-    """In dependency order: running pods, then waiting pods and controllers, come last."""
-    ranked = []
+    """In dependency order. An object that is given twice keeps its last content."""
+    found: dict[Identity | int, Checked] = {}
     for manifest in contents.manifests:
-        checked = _check(manifest, contents.warnings)
-        decoded = checked.decoded
-        waits = isinstance(decoded, Controller | Workload) or (
-            isinstance(decoded, Pod) and not decoded.spec.node_name and not decoded.finished
-        )
-        ranked.append(((manifest.kind.rank, waits), checked))
-    ranked.sort(key=lambda entry: entry[0])
-    return _owners_last([checked for _, checked in ranked])
+        # Pods that get their name from generateName are all different.
+        key = manifest.identity if manifest.name else len(found)
+        earlier, found[key] = found.get(key), _check(manifest, contents.warnings)
+        if earlier and earlier.text != found[key].text:
+            twice = f"{label(*manifest.identity)} is given twice"
+            contents.warnings.append(f"{twice}; the later one, at {manifest.place}, counts")
+    return _owners_last(sorted(found.values(), key=_turn))
+
+
+def _turn(checked: Checked) -> tuple[int, bool]:
+    """What is running or admitted, then what waits and the controllers, come last."""
+    decoded = checked.decoded
+    waits = isinstance(decoded, Controller)
+    if isinstance(decoded, Pod):
+        waits = not decoded.spec.node_name and not decoded.finished
+    elif isinstance(decoded, Workload):
+        waits = decoded.admission is None
+    return (KINDS[decoded.kind] if decoded else CONFIGURATION).rank, waits
 
 
 def _owners_last(ordered: list[Checked]) -> list[Checked]:
@@ -58,11 +68,12 @@ def _owners_last(ordered: list[Checked]) -> list[Checked]:
 
 def deletion_order(contents: Contents) -> list[Identity]:
     """Controllers before the pods that they would replace, and pods before their nodes."""
+    turns = {}
     for manifest in contents.manifests:
         if not manifest.name:
-            raise InvalidInput(f"{manifest.file}, Pod: metadata.name: is required to delete it")
-    ordered = sorted(contents.manifests, key=lambda m: (-m.kind.rank, m.kind.name == "Pod"))
-    return [manifest.identity for manifest in ordered]
+            raise InvalidInput(f"{manifest.place}, Pod: metadata.name: is required to delete it")
+        turns[manifest.identity] = -manifest.kind.rank, manifest.kind.name == "Pod"
+    return sorted(turns, key=turns.__getitem__)
 
 
 def blame(refusal: Exception, objects: Iterable[Checked]) -> InvalidInput:
@@ -75,43 +86,15 @@ def blame(refusal: Exception, objects: Iterable[Checked]) -> InvalidInput:
 
 
 def _check(manifest: Manifest, warnings: list[str]) -> Checked:
-    text = _json_text(manifest)
-    if manifest.kind is CONFIGURATION:
-        return Checked(manifest.file, manifest.identity, text, None)
+    decoded, subject = None, f"{manifest.file}, {label(*manifest.identity)}"
     try:
-        decoded = decode(manifest.document, warnings.append)
+        if manifest.kind is not CONFIGURATION:
+            decoded = decode(manifest.document, warnings.append)
+        encoded = encode(decoded) if decoded else msgspec.json.encode(manifest.document)
     except InvalidInput as error:
         raise InvalidInput(f"{manifest.file}, {error}") from None
-    return Checked(manifest.file, manifest.identity, text, decoded)
-
-
-def _json_text(manifest: Manifest) -> str:
-    try:
-        encoded = msgspec.json.encode(manifest.document)
-    except RecursionError:
-        problem = f"is nested more than {MAX_DEPTH} levels deep"
     except UnicodeEncodeError:
-        problem = "has half of a surrogate pair in its text"
-    else:
-        brackets = encoded.count(b"{") + encoded.count(b"[")
-        if len(encoded) > MAX_OBJECT_BYTES:
-            problem = f"is larger than {MAX_OBJECT_BYTES >> 10:,} KiB as JSON"
-        elif brackets > MAX_DEPTH and _too_deep(manifest.document):
-            problem = f"is nested more than {MAX_DEPTH} levels deep"
-        else:
-            return encoded.decode()
-    raise InvalidInput(f"{manifest.file}, {label(*manifest.identity)}: {problem}")
-
-
-def _too_deep(document: dict[str, Any]) -> bool:
-    level: list[Any] = [document]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True
+        raise InvalidInput(f"{subject}: has half of a surrogate pair in its text") from None
+    if len(encoded) > MAX_OBJECT_BYTES:
+        raise InvalidInput(f"{subject}: {TOO_LARGE}")
+    return Checked(manifest.file, manifest.identity, encoded.decode(), decoded)

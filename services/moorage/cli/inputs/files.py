@@ -1,40 +1,46 @@
 """From a path to the YAML or JSON documents in its files."""
 
+import io
 import json
 import os
 import re
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from moorage.cli.inputs.json_documents import NotJson, json_documents
 from moorage.cli.inputs.limits import MAX_FILE_BYTES
+from moorage.cli.inputs.lists import Parsed
 from moorage.objects.errors import InvalidInput
+from moorage.objects.limits import TOO_DEEP
 
 STANDARD_INPUT = "-"
 SUFFIXES = (".yaml", ".yml", ".json")
 
 # Whatever its encoding, JSON has only a byte-order mark and space before its first bracket.
 _STARTS_LIKE_JSON = re.compile(rb"[\xef\xbb\xbf\xff\xfe\x00\s]*[{\[]")
-_SPACE = re.compile(r"\s*")
+_NOT_TEXT = "not UTF-8 or UTF-16 text; save it as UTF-8"
 
 
 class Document(NamedTuple):
     file: str
     line: int
     value: Any
+    item: int | None
+    """Its index, if it is an item of a List. Those come one by one, before the rest of the List."""
 
 
 def read_documents(path: str) -> Iterator[Document]:
     """The documents of a file, of standard input, or of a folder's YAML and JSON files."""
     try:
         if path == STANDARD_INPUT:
-            yield from _parse("standard input", _read("standard input", sys.stdin.buffer))
+            yield from _read("standard input", sys.stdin.buffer)
             return
         for file in _files_in(path) if os.path.isdir(path) else [path]:
             with open(file, "rb") as stream:
-                data = _read(file, stream)
-            yield from _parse(file, data)
+                yield from _read(file, stream)
     except OSError as error:
         raise InvalidInput(f"{error.filename or path}: {error.strerror}") from None
 
@@ -50,74 +56,60 @@ def _files_in(folder: str) -> list[str]:
     return files
 
 
-def _read(file: str, stream: BinaryIO) -> bytes:
-    chunks: list[bytes] = []
-    size = os.fstat(stream.fileno()).st_size
-    read = 0
-    while max(size, read) <= MAX_FILE_BYTES:
-        if not (chunk := stream.read(max(size, 1 << 20))):
-            return b"".join(chunks)
-        chunks.append(chunk)
-        read += len(chunk)
-    raise InvalidInput(f"{file}: larger than {MAX_FILE_BYTES >> 30} GiB; divide it into files")
+def _read(file: str, stream: BinaryIO) -> Iterator[Document]:
+    if not stream.seekable():
+        pipe, stream = stream, io.BytesIO()
+        while stream.tell() <= MAX_FILE_BYTES and (piece := pipe.read(1 << 20)):
+            stream.write(piece)
+    size = stream.seek(0, os.SEEK_END)
+    if size > MAX_FILE_BYTES:
+        raise InvalidInput(f"{file}: larger than {MAX_FILE_BYTES >> 30} GiB; divide it into files")
+    try:
+        for parsed in _parse(stream, size, named_json=file.lower().endswith(".json")):
+            yield Document(file, *parsed)
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{file}: {_NOT_TEXT}") from None
+    except RecursionError:
+        raise InvalidInput(f"{file}: {TOO_DEEP}") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{file}, {error}") from None
 
 
-def _parse(file: str, data: bytes) -> list[Document]:
-    named_json = file.lower().endswith(".json")
-    if named_json or _STARTS_LIKE_JSON.match(data):
+def _parse(stream: BinaryIO, size: int, *, named_json: bool) -> Iterator[Parsed]:
+    stream.seek(0)
+    start, done = stream.read(4096), 0
+    if named_json or _STARTS_LIKE_JSON.match(start):
+        stream.seek(0)
+        text = io.TextIOWrapper(stream, json.detect_encoding(start), newline="")
         try:
-            return [Document(file, *document) for document in _json_documents(data)]
-        except json.JSONDecodeError as error:
-            # Otherwise it may be YAML in flow style.
+            for parsed in json_documents(text):
+                done += 1
+                yield parsed
+            return
+        except NotJson:
+            # Otherwise it may be YAML in flow style, which reads the same up to here.
             if named_json:
-                place = f"line {error.lineno}, column {error.colno}"
-                raise InvalidInput(f"{file}, {place}: not valid JSON: {error.msg}") from None
-        except RecursionError:
-            raise InvalidInput(f"{file}: nested too deeply") from None
-        except UnicodeDecodeError as error:
-            raise _not_text(file, error.start) from None
-        except ValueError as error:
-            raise InvalidInput(f"{file}: {error}") from None
-    return _parse_yaml(file, data)
+                raise
+        finally:
+            text.detach()
+    stream.seek(0)
+    yield from islice(_parse_yaml(stream, size), done, None)
 
 
-def _json_documents(data: bytes) -> Iterator[tuple[int, Any]]:
-    """One value, or several in a row as `jq` writes them."""
-    text = data.decode(json.detect_encoding(data))
-    decoder = json.JSONDecoder(object_pairs_hook=_json_object, parse_constant=str)
-    line, counted, end = 1, 0, 0
-    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        value, end = decoder.raw_decode(text, start)
-        yield line, value
-
-
-def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        for key, value in pairs:
-            if fields[key] != value:
-                raise ValueError(f'"{key}" is given twice in one object, with different values')
-    return fields
-
-
-def _parse_yaml(file: str, data: bytes) -> list[Document]:
+def _parse_yaml(stream: BinaryIO, size: int) -> Iterator[Parsed]:
     import yaml
 
     from moorage.cli.inputs.yaml_documents import yaml_documents
 
     try:
-        return [Document(file, *document) for document in yaml_documents(data)]
+        yield from yaml_documents(stream, size)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "YAML"
         problem = " ".join(filter(None, (error.problem, error.context)))
         if "cannot start any token" in problem:
             problem = "YAML allows no tab, ` or @ here; indent with spaces, and quote such text"
-        raise InvalidInput(f"{file}{place}: {problem}") from None
+        raise InvalidInput(f"{place}: {problem}") from None
     except yaml.reader.ReaderError as error:
-        raise _not_text(file, error.position) from None
-
-
-def _not_text(file: str, position: int) -> InvalidInput:
-    return InvalidInput(f"{file}, byte {position}: not UTF-8 or UTF-16 text; save it as UTF-8")
+        problem = error.reason if "control characters" in error.reason else _NOT_TEXT
+        raise InvalidInput(f"byte {error.position}: {problem}") from None

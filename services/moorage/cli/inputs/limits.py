@@ -1,11 +1,7 @@
-"""The limits on input, which docs/cli.md states."""
+"""The limits on one file, which docs/input.md states."""
 
-MAX_FILE_BYTES = 2 << 30
-MAX_DEPTH = 100
+MAX_FILE_BYTES = 8 << 30
 
 # A file's YAML aliases may stand for this many times its size, and always for ALIAS_BYTES.
 ALIAS_FACTOR = 100
 ALIAS_BYTES = 16 << 20
-
-# As JSON. This is what etcd allows Kubernetes.
-MAX_OBJECT_BYTES = 1536 << 10

@@ -1,14 +1,17 @@
 """From documents to the Kubernetes objects in them that bear on scheduling."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from moorage.cli.inputs.files import read_documents
-from moorage.cli.inputs.limits import MAX_DEPTH
+from moorage.cli.inputs.lists import with_implied_kind
 from moorage.objects.errors import InvalidInput
 from moorage.objects.kinds import Kind, kind_of
+from moorage.objects.limits import MAX_DEPTH, TOO_DEEP, is_too_deep
 from moorage.objects.meta import Object
 
 CONFIGURATION = Kind(
@@ -25,6 +28,7 @@ CONFIGURATION = Kind(
 Identity = tuple[str, str, str]
 """Kind, namespace and name."""
 
+_MANIFEST_FIELDS = frozenset({"kind", "metadata", "spec", "items"})
 _NOT_MODELLED = {
     "LimitRange": "a LimitRange's defaults are not applied; give new pods their own requests",
     "ResourceQuota": "a ResourceQuota is not enforced, so it holds no pod back",
@@ -35,6 +39,8 @@ _NOT_MODELLED = {
 @dataclass(slots=True)
 class Manifest:
     file: str
+    place: str
+    """The file and the line."""
     kind: Kind
     namespace: str
     name: str
@@ -47,7 +53,8 @@ class Manifest:
 
 @dataclass
 class Contents:
-    manifests: list[Manifest] = field(default_factory=list)
+    manifests: Iterable[Manifest] = ()
+    """Read from the files as they are taken, once. Only then are the other fields complete."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many objects of each kind have no bearing on scheduling."""
     warnings: list[str] = field(default_factory=list)
@@ -61,38 +68,53 @@ def label(kind: str, namespace: str, name: str) -> str:
 
 
 def read_manifests(paths: Iterable[str], namespace: str | None = None) -> Contents:
-    """Objects that name no namespace get the given one. One given twice keeps its last content."""
+    """Objects that name no namespace get the given one."""
     contents = Contents()
-    found: dict[Identity | int, Manifest] = {}
-    for path in paths:
-        for file, line, value in read_documents(path):
-            for place, document in _objects(value, f"{file}, line {line}", 0):
-                if (kind := _kind_of(document, place)) is None:
-                    contents.skipped[document["kind"]] += 1
-                    continue
-                manifest = _identify(document, kind, file, place, namespace)
-                # Pods that get their name from generateName are all different.
-                key = manifest.identity if manifest.name else len(found)
-                earlier = found.get(key)
-                if earlier and earlier.document != document:
-                    twice = f"{label(*manifest.identity)} is given twice"
-                    contents.warnings.append(f"{twice}; the later one, at {place}, counts")
-                found[key] = manifest
-    contents.manifests = list(found.values())
-    contents.warnings += [note for kind, note in _NOT_MODELLED.items() if kind in contents.skipped]
+    contents.manifests = _manifests(paths, namespace, contents)
     return contents
+
+
+def _manifests(
+    paths: Iterable[str], namespace: str | None, contents: Contents
+) -> Iterator[Manifest]:
+    for path in paths:
+        is_folder = os.path.isdir(path)
+        for file, line, value, item in read_documents(path):
+            if is_folder and _is_other_data(value):
+                contents.warnings.append(f"{file}: skipped, since it is not a Kubernetes object")
+                continue
+            start = f"{file}, line {line}{'' if item is None else f', items[{item}]'}"
+            for place, document in _objects(value, start, 0):
+                if kind := _kind_of(document, place):
+                    manifest = _identify(document, kind, file, place, namespace)
+                    if is_too_deep(document):
+                        raise InvalidInput(f"{file}, {label(*manifest.identity)}: {TOO_DEEP}")
+                    yield manifest
+                else:
+                    contents.skipped[document["kind"]] += 1
+    contents.warnings += [note for kind, note in _NOT_MODELLED.items() if kind in contents.skipped]
+
+
+def _is_other_data(value: Any) -> bool:
+    """Such as values.yaml or package.json. A manifest that only lacks its kind is not."""
+    parts = value if isinstance(value, list) else [value]
+    return bool(value) and not any(
+        isinstance(part, dict) and not _MANIFEST_FIELDS.isdisjoint(part) for part in parts
+    )
 
 
 def read_configuration(path: str) -> Contents:
     contents = read_manifests([path])
-    if [manifest.kind for manifest in contents.manifests] != [CONFIGURATION] or contents.warnings:
+    contents.manifests = list(islice(contents.manifests, 2))
+    if [manifest.kind for manifest in contents.manifests] != [CONFIGURATION]:
         raise InvalidInput(f"{path}: expected one {CONFIGURATION.name}, and no other object")
     return contents
 
 
 def default_configuration() -> Contents:
     document = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name}
-    return Contents([Manifest("the default configuration", CONFIGURATION, "", "default", document)])
+    file = "the default configuration"
+    return Contents([Manifest(file, file, CONFIGURATION, "", "default", document)])
 
 
 def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -100,11 +122,11 @@ def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str
     if value is None or value == {}:
         return
     if depth > MAX_DEPTH:
-        raise InvalidInput(f"{place}: nested more than {MAX_DEPTH} levels deep")
+        raise InvalidInput(f"{place}: {TOO_DEEP}")
     if isinstance(value, list):
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
-        raise InvalidInput(f"{place}: expected a Kubernetes object, found {str(value)[:40]!r}")
+        raise InvalidInput(f"{place}: expected a Kubernetes object, not a plain value")
     kind = value.get("kind")
     if not kind or not isinstance(kind, str):
         raise InvalidInput(f"{place}: kind: is missing, so this is not a Kubernetes object")
@@ -114,12 +136,8 @@ def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str
     items = value.get("items") or []
     if not isinstance(items, list):
         raise InvalidInput(f"{place}: items: expected a list")
-    # The API server leaves out the kind of a typed list's items.
-    implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
     for index, item in enumerate(items):
-        if kind != "List" and isinstance(item, dict):
-            item = item | {key: given for key, given in implied.items() if not item.get(key)}
-        yield from _objects(item, f"{place}, items[{index}]", depth + 1)
+        yield from _objects(with_implied_kind(value, item), f"{place}, items[{index}]", depth + 1)
 
 
 def _kind_of(document: dict[str, Any], place: str) -> Kind | None:
@@ -135,7 +153,7 @@ def _identify(
     document: dict[str, Any], kind: Kind, file: str, place: str, namespace: str | None
 ) -> Manifest:
     if kind is CONFIGURATION:
-        return Manifest(file, kind, "", "default", document)
+        return Manifest(file, place, kind, "", "default", document)
     metadata = document.get("metadata")
     metadata = metadata if isinstance(metadata, dict) else {}
     if not metadata.get("name") and not (kind.name == "Pod" and metadata.get("generateName")):
@@ -145,10 +163,10 @@ def _identify(
         if not isinstance(text, str):
             raise InvalidInput(f"{place}, {kind.name}: metadata.{key}: must be text; quote it")
     if not kind.namespaced:
-        return Manifest(file, kind, "", name, document)
+        return Manifest(file, place, kind, "", name, document)
     if namespace and not own:
         document = document | {"metadata": metadata | {"namespace": namespace}}
     elif namespace and own != namespace:
         problem = f'metadata.namespace: differs from --namespace "{namespace}"'
         raise InvalidInput(f"{file}, {label(kind.name, own, name)}: {problem}")
-    return Manifest(file, kind, own or namespace or "default", name, document)
+    return Manifest(file, place, kind, own or namespace or "default", name, document)

@@ -4,26 +4,30 @@ PyYAML's own constructor would recurse without a limit, expand aliases without o
 key hide the first, and make values that Kubernetes does not, such as dates.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Generator, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
-from moorage.cli.inputs.limits import ALIAS_BYTES, ALIAS_FACTOR, MAX_DEPTH
+from moorage.cli.inputs.limits import ALIAS_BYTES, ALIAS_FACTOR
+from moorage.cli.inputs.lists import Parsed, pass_on_items
+from moorage.objects.errors import quoted
+from moorage.objects.limits import MAX_DEPTH, TOO_DEEP
 
 _TAG = "tag:yaml.org,2002:"
 _RESOLVER = yaml.resolver.Resolver()
 _CONSTRUCTOR = yaml.constructor.SafeConstructor()
 
 
-def yaml_documents(data: bytes) -> Iterator[tuple[int, Any]]:
-    """Each document, with the line that it starts on. Raises yaml.YAMLError."""
-    parser = yaml.CSafeLoader(data)
-    builder = _Builder(parser, max(ALIAS_BYTES, ALIAS_FACTOR * len(data)))
+def yaml_documents(stream: BinaryIO, size: int) -> Iterator[Parsed]:
+    """Raises yaml.YAMLError."""
+    parser = yaml.CSafeLoader(stream)
+    builder = _Builder(parser, max(ALIAS_BYTES, ALIAS_FACTOR * size))
     while (event := parser.get_event()) is not None:
         if type(event) is yaml.DocumentStartEvent:
-            yield builder.document()
+            yield from builder.document()
 
 
 class _Builder:
@@ -33,10 +37,30 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._expanded = 0
 
-    def document(self) -> tuple[int, Any]:
+    def document(self) -> Iterator[Parsed]:
         self._anchors.clear()
         event = self._next()
-        return event.start_mark.line + 1, self._value(event, 0)
+        if type(event) is yaml.MappingStartEvent:
+            value = yield from self._outermost_mapping()
+        else:
+            value = self._value(event, 0)
+        yield Parsed(event.start_mark.line + 1, value)
+
+    def _outermost_mapping(self) -> Generator[Parsed, None, dict[str, Any]]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, start = self._key(event, 1), self._next()
+            if key == "items" and type(start) is yaml.SequenceStartEvent and not start.anchor:
+                value = yield from pass_on_items(own, self._items())
+            else:
+                value = self._value(start, 1)
+            _put(event, key, value, own, merged, "; is a --- missing between two objects?")
+        return merged | own
+
+    def _items(self) -> Iterator[tuple[int, Any]]:
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            yield event.start_mark.line + 1, self._value(event, 2)
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -48,7 +72,7 @@ class _Builder:
         if kind is yaml.AliasEvent:
             return self._alias(event)
         if depth == MAX_DEPTH:
-            raise _error(event, f"nested more than {MAX_DEPTH} levels deep")
+            raise _error(event, TOO_DEEP)
         expanded_before = self._expanded
         build = self._mapping if kind is yaml.MappingStartEvent else self._sequence
         value, end = build(depth + 1)
@@ -78,14 +102,10 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._key(event, depth)
             value = self._value(self._next(), depth)
-            if key == "<<" and not getattr(event, "style", None):
-                for source in value if isinstance(value, list) else [value]:
-                    if not isinstance(source, dict):
-                        raise _error(event, "<< takes a mapping or a list of mappings")
-                    merged = source | merged
-            elif own.setdefault(key, value) is not value and own[key] != value:
-                hint = "; is a --- missing between two objects?" if depth == 1 else ""
-                raise _error(event, f'"{key}" is given twice, with different values{hint}')
+            if key in own or key == "<<":
+                _put(event, key, value, own, merged)
+            else:
+                own[key] = value
         return merged | own if merged else own, event
 
     def _key(self, event: Any, depth: int) -> str:
@@ -98,13 +118,27 @@ class _Builder:
         return key
 
 
+def _put(
+    event: Any, key: str, value: Any, own: dict[str, Any], merged: dict[str, Any], hint: str = ""
+) -> None:
+    if key == "<<" and not getattr(event, "style", None):
+        for source in value if isinstance(value, list) else [value]:
+            if not isinstance(source, dict):
+                raise _error(event, "<< takes a mapping or a list of mappings")
+            merged.update(source | {name: merged[name] for name in source if name in merged})
+    elif own.setdefault(key, value) is not value and own[key] != value:
+        raise _error(event, f"{quoted(key)} is given twice, with different values{hint}")
+
+
 def _scalar(event: Any) -> Any:
     if event.tag is None and event.style:
         return event.value
     try:
         return _typed(event.tag, event.value)
     except (ValueError, LookupError):
-        raise _error(event, f'"{event.value[:40]}" is not a valid number or boolean') from None
+        if event.tag is None:
+            return event.value
+        raise _error(event, "this is not the number or boolean that its tag says") from None
 
 
 @lru_cache(maxsize=4096)
@@ -116,11 +150,13 @@ def _typed(tag: str | None, text: str) -> Any:
             return None
         case "bool":
             return _CONSTRUCTOR.construct_yaml_bool(node)
-        # Kubernetes has no base-60 numbers, and JSON has neither .inf nor .nan.
+        # To kubectl base 60, and what 64 bits do not hold, are text, which it writes unquoted.
         case "int" if ":" not in text:
-            return _CONSTRUCTOR.construct_yaml_int(node)
-        case "float" if ":" not in text and not text[-1].isalpha():
-            return _CONSTRUCTOR.construct_yaml_float(node)
+            whole = _CONSTRUCTOR.construct_yaml_int(node)
+            return whole if whole.bit_length() <= 64 else text
+        case "float" if ":" not in text:
+            number = _CONSTRUCTOR.construct_yaml_float(node)
+            return number if math.isfinite(number) else text
     return text
 
 

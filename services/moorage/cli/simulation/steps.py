@@ -48,9 +48,10 @@ def read_plan(arguments: list[str], config: str | None, fair_sharing: bool = Fal
     plan = Plan()
     if config or fair_sharing:
         contents = read_configuration(config) if config else default_configuration()
+        (manifest,) = contents.manifests
         if fair_sharing:
-            contents.manifests[0].document["fairSharing"] = True
-        plan.configuration = Step(contents.manifests[0].file, check_manifests(contents))
+            manifest.document["fairSharing"] = True
+        plan.configuration = Step(manifest.file, check_manifests(contents))
 
     applied: set[Identity] = set()
     has_controllers = False

@@ -41,15 +41,12 @@ def explain_pods(
 
 def _explain_files(client: Client, files: list[str], namespace: str | None) -> list[Explanation]:
     contents = read_manifests(files, namespace)
-    given = len(contents.manifests)
-    contents.manifests = [
-        each for each in contents.manifests if issubclass(each.kind.type, Pod | Controller)
-    ]
-    if not contents.manifests:
+    given = check_manifests(contents)
+    pods = [each for each in given if isinstance(each.decoded, Pod | Controller)]
+    if not pods:
         raise InvalidInput(f"{', '.join(files)}: there is no pod or controller to explain")
-    if others := given - len(contents.manifests):
+    if others := len(given) - len(pods):
         warn(f"left out {count(others, 'other object')}; pods are judged against what is stored")
-    pods = check_manifests(contents)
     print_remarks(contents.skipped, contents.warnings)
     try:
         return [client.explain(pod.text) for pod in pods]

@@ -1,0 +1,10 @@
+"""Names for pods that have only a generateName."""
+
+import secrets
+
+_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+def generated_name(prefix: str) -> str:
+    # Longer than Kubernetes' five letters, because a clash here would be an update, not an error.
+    return prefix[:53] + "".join(secrets.choice(_LETTERS) for _ in range(10))
