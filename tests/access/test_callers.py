@@ -1,6 +1,7 @@
 """Each kind of caller, with and without the right credential, against real services."""
 
 import asyncio
+import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from moorage.client.connection import connect
 from tests.support.cluster import until
 from tests.support.credentials import Authority
 from tests.support.manifests import node, pod
+from tests.support.programs import require_program
 
 ROLES = ("queue", "worker", "coordinator")
 REFUSALS = (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
@@ -79,7 +81,10 @@ async def test_clients_do_what_their_tokens_allow_and_are_told_why_not(guarded, 
         assert await reader.quota_tree() == []
         with pytest.raises(AccessDenied, match="refused the call: the token is read-only"):
             await reader.apply([pod("refused")])
-    for token, reason in ((None, "none was sent"), (stranger.write, "not in the auth file")):
+    for token, reason in (
+        (None, "none was sent"),
+        (stranger.write, "not in the service's auth file"),
+    ):
         async with client(token) as refused:
             with pytest.raises(AccessDenied, match=reason):
                 await refused.apply([pod("refused")])
@@ -126,13 +131,23 @@ async def test_probes_need_no_token(start_cluster, secured):
             assert reply.read() == b"200 OK\n"
 
 
+async def test_grpcurl_lists_the_services_with_a_read_only_token(guarded, secured):
+    tls = secured.tls
+    command = [
+        require_program("grpcurl"),
+        *("-cacert", tls.ca, "-cert", tls.cert, "-key", tls.key, "-authority", tls.server_name),
+        *("-H", f"authorization: Bearer {secured.read}", guarded.address, "list"),
+    ]
+    assert b"moorage.v1.Scheduler" in await asyncio.to_thread(subprocess.check_output, command)
+
+
 async def test_a_worker_with_other_credentials_gets_no_shard_and_the_logs_say_why(
     guarded, secured, stranger, caplog
 ):
     other_token = replace(secured.access, auth_file=stranger.access.auth_file)
     other_ca = replace(stranger.access, auth_file=secured.access.auth_file)
     for access, words in (
-        (other_token, "could not load its shard: the token is not in the auth file"),
+        (other_token, "could not load its shard: the token is not in the service's auth file"),
         (other_ca, "CERTIFICATE_VERIFY_FAILED"),
     ):
         worker = await guarded.start("worker", access=access)
@@ -160,15 +175,20 @@ async def test_tokens_are_replaced_without_a_restart(
     cluster = await start_cluster(workers=1, access=Access(auth_file=str(file)))
     old, new = (AsyncClient(cluster.address, token=each.write) for each in (secured, stranger))
     async with old, new:
-        await old.apply([node("n1")])
+        events = old.watch(revision=(await old.apply([node("n1")])).revision)
         file.write_text("service")
         await old.apply([pod("before")])
         assert f"keeping the old tokens: {file}, line 1" in caplog.text
+
+        assert (await anext(events)).name == "before"
 
         file.write_text(Path(stranger.access.auth_file).read_text())
         with pytest.raises(AccessDenied):
             await old.queues()
         assert await new.wait(await new.apply([pod("after")])) == {"default/after": Bound("n1")}
+        with pytest.raises(AccessDenied):
+            async for event in events:
+                assert event.name != "after"
     await cluster.reconnect()
 
 

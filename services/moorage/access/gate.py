@@ -1,8 +1,10 @@
 """Checks the token of every call before a handler sees it, or its request is read."""
 
+import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from typing import Any
 
 import grpc
@@ -20,6 +22,8 @@ _READING = {
     ),
     "moorage.v1.Quota": ("GetTree", "ExplainWorkload"),
     "moorage.v1.Maintenance": ("GetStatus", "Check", "Export"),
+    # Clients try this version first, and the next only if they hear UNIMPLEMENTED.
+    "grpc.reflection.v1.ServerReflection": ("ServerReflectionInfo",),
     "grpc.reflection.v1alpha.ServerReflection": ("ServerReflectionInfo",),
 }
 _WRITING = {"moorage.v1.Scheduler": ("Apply", "Delete", "Finish")}
@@ -47,32 +51,49 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         if call.method in _OPEN:
             return await continuation(call)
+        if refusal := self._refusal(call):
+
+            async def refuse(_: object, context: Any) -> None:
+                await self._abort(call, context, *refusal)
+
+            return grpc.stream_stream_rpc_method_handler(refuse)
+        handler = await continuation(call)
+        if handler and inspect.isasyncgenfunction(handler.unary_stream):
+            return self._checked_throughout(call, handler)
+        return handler
+
+    def _refusal(self, call: Any) -> tuple[StatusCode, str] | None:
         needed = self._public.get(call.method, Right.SERVICE)
         scheme, _, token = dict(call.invocation_metadata).get(HEADER, "").partition(" ")
-        held = self._tokens.current().right_of(token) if scheme.lower() == "bearer" else None
-        if held is not None and held >= needed:
-            return await continuation(call)
+        if scheme.lower() != "bearer":
+            return StatusCode.UNAUTHENTICATED, "a bearer token is needed, and none was sent"
+        held = self._tokens.current().right_of(token)
+        if held is None:
+            return StatusCode.UNAUTHENTICATED, "the token is not in the service's auth file"
+        if held >= needed:
+            return None
+        if needed is Right.SERVICE:
+            return StatusCode.UNAUTHENTICATED, "only Moorage's services may make this call"
+        return StatusCode.PERMISSION_DENIED, "the token is read-only"
 
-        # Between services, PERMISSION_DENIED means a lost lease.
-        code = StatusCode.UNAUTHENTICATED
-        if not scheme:
-            reason = "a token is needed, and none was sent"
-        elif held is None:
-            reason = "the token is not in the auth file of the service that was called"
-        elif needed is Right.SERVICE:
-            reason = "only Moorage's services may make this call"
-        else:
-            code, reason = StatusCode.PERMISSION_DENIED, "the token is read-only"
+    def _checked_throughout(self, call: Any, handler: Any) -> Any:
+        """A stream may outlast its token."""
 
-        async def refuse(_: object, context: Any) -> None:
-            self._log(call.method, context.peer(), reason)
-            await context.abort(code, reason)
+        async def stream(request: object, context: Any) -> AsyncIterator[object]:
+            async with aclosing(handler.unary_stream(request, context)) as responses:
+                async for response in responses:
+                    if refusal := self._refusal(call):
+                        await self._abort(call, context, *refusal)
+                    yield response
 
-        return grpc.stream_stream_rpc_method_handler(refuse)
+        return grpc.unary_stream_rpc_method_handler(
+            stream, handler.request_deserializer, handler.response_serializer
+        )
 
-    def _log(self, method: str, peer: str, reason: str) -> None:
-        """Seldom, so that a caller who keeps trying cannot fill the log."""
+    async def _abort(self, call: Any, context: Any, code: StatusCode, reason: str) -> None:
+        """Logs seldom, so that a caller who keeps trying cannot fill the log."""
         now = time.monotonic()
         if now - self._logged_at.get(reason, -_LOG_EVERY_SECONDS) >= _LOG_EVERY_SECONDS:
             self._logged_at[reason] = now
-            log.warning("refused %.100r from %s: %s", method, peer, reason)
+            log.warning("refused %.100r from %s: %s", call.method, context.peer(), reason)
+        await context.abort(code, reason)

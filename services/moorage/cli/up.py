@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from moorage.access.settings import Access
 from moorage.cli.options import DEFAULT_ADDRESS
 from moorage.cli.terminal import Styled, count, field, heading, print_warnings, say, table
 from moorage.local.cluster import Addresses, LocalCluster
@@ -14,7 +15,7 @@ def run_cluster(cluster: LocalCluster, config: str | None, state: str) -> None:
     """Until Ctrl-C or SIGTERM, which are the ordinary ways to stop it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), cluster:
-        _greet(_start(cluster, config), state)
+        _greet(_start(cluster, config), state, cluster.access)
         sys.stdout.flush()
         cluster.wait()
 
@@ -39,11 +40,18 @@ def _start(cluster: LocalCluster, config: str | None) -> Addresses:
     return addresses
 
 
-def _greet(addresses: Addresses, state: str) -> None:
+def _greet(addresses: Addresses, state: str, access: Access) -> None:
     workers = count(sum(role == "worker" for role, _ in addresses.metrics), "worker")
     say("Moorage is ready at ", Styled(addresses.server, "good"), f", with {workers}.")
     say()
     field("State", state)
+    needs = {
+        "--token-file": access.auth_file,
+        "--tls-ca": access.tls_ca,
+        "--tls-cert, --tls-key": access.mutual_tls,
+    }
+    if flags := ", ".join(flag for flag, needed in needs.items() if needed):
+        field("Clients need", flags)
     field("Metrics", *(f"{url} ({role})" for role, url in addresses.metrics))
     if addresses.jaeger:
         field("Traces", addresses.jaeger)

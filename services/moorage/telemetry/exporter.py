@@ -7,6 +7,7 @@ request. Each gets a line in answer: empty, or why it failed.
 
 import logging
 import os
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ from moorage.telemetry.spans import spans_of
 from moorage.telemetry.trace import Trace
 
 _decode = msgspec.json.Decoder(list[Trace]).decode
+# Exporters quote their endpoint when they fail.
+_USER_AND_PASSWORD = re.compile(r"[^\s/]+@")
 
 
 class _LastComplaint(logging.Handler):
@@ -59,7 +62,8 @@ def main(name: str, answers: int) -> None:
                 problem = complaint.text or "the collector refused them"
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        os.write(answers, " ".join(problem.split())[:500].encode() + b"\n")
+        problem = _USER_AND_PASSWORD.sub("", " ".join(problem.split()))
+        os.write(answers, problem[:500].encode() + b"\n")
 
     # This thread only reads, so that the process ends with its parent even in mid-request.
     for line in sys.stdin.buffer:

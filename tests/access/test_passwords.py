@@ -1,7 +1,9 @@
 """A Redis that takes only TLS and a password, and real processes that must not show either."""
 
+import os
 import re
 import subprocess
+import sys
 from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
@@ -146,3 +148,18 @@ def test_a_secured_local_cluster_schedules_and_shows_no_secret(locked, secured, 
     key = Path(secured.access.tls_key).read_text().splitlines()[1]
     secrets = MARK, key, secured.service, secured.write, secured.read, stranger.write
     assert [(place, each) for place in seen for each in secrets if each in seen[place]] == []
+
+
+def test_a_failed_export_does_not_quote_the_collectors_password():
+    address = f"127.0.0.1:{free_port()}"
+    environment = os.environ | {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://me:{MARK}@{address}",
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "0.1",
+    }
+    command = [sys.executable, "-m", "moorage.telemetry.exporter", "otlp_proto_grpc", "1"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as exporter:
+        print("[]", file=exporter.stdin, flush=True)
+        problem = exporter.stdout.readline()
+    assert address in problem
+    assert MARK not in problem
