@@ -181,7 +181,17 @@ async def test_a_lease_is_exclusive_and_void_once_another_has_it(store, take):
 
 
 async def test_a_service_is_listed_until_it_signs_off(store):
-    first, second = (presence.Service("worker", name, "here:1", "") for name in "ab")
+    first, second = (presence.Service("worker", name, f"{name}:1", "") for name in "ab")
     presence.beat(store, first, 1000)
     assert presence.beat(store, second, 1000) == [first, second]
     assert presence.beat(store, first, 0) == [second]
+
+
+async def test_a_service_that_restarts_at_its_address_replaces_its_former_self(store):
+    former, other, restarted = (
+        presence.Service("worker", name, address, "")
+        for name, address in [("a", "here:1"), ("b", "here:10"), ("c", "here:1")]
+    )
+    presence.beat(store, former, 1000)
+    presence.beat(store, other, 1000)
+    assert presence.beat(store, restarted, 1000) == [other, restarted]

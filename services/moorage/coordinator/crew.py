@@ -12,11 +12,14 @@ from moorage.runtime.heartbeat import Heartbeat
 from moorage.runtime.rpc import Channels
 from moorage.store.errors import LostLease
 from moorage.v1 import internal_pb2 as pb
+from moorage.v1.inspection_pb2 import DescribeRequest
+from moorage.v1.inspection_pb2_grpc import InspectionStub
 from moorage.v1.internal_pb2_grpc import DispatcherStub, WorkerStub
 
 log = logging.getLogger(__name__)
 
 _PAUSE = 0.1
+_PROBE_SECONDS = 1.0
 # Long enough for a worker to reload. A service that dies is noticed by its heartbeat instead.
 _DISPATCH_SECONDS = 120
 
@@ -32,6 +35,10 @@ class Crew:
         self._channels = Channels()
         self._call: Any = None
         self._failures = 0
+        self._offered: pb.Membership | None = None
+        self._admitting: asyncio.Task[None] | None = None
+        self._left_out: set[str] = set()
+        """The addresses of workers that could not be made to load their shard."""
 
     def is_complete(self, workers: int = 1) -> bool:
         """Whether a queue service and every member are alive, and there are that many members."""
@@ -47,7 +54,7 @@ class Crew:
         finally:
             following.cancel()
             await asyncio.wait([following])
-            self.membership = pb.Membership()
+            self.membership, self._offered = pb.Membership(), None
             await self._channels.keep_only(set())
 
     async def dispatch(self, request: pb.DispatchRequest) -> pb.DispatchResponse | None:
@@ -67,6 +74,9 @@ class Crew:
                 log.warning("a batch got no shortlists and is taken again: %s", error.details())
                 self._failures += 1
                 self._heartbeat.beat_now()
+                if self._admitting is None or self._admitting.done():
+                    # This finds a worker that has a heartbeat, but cannot be reached.
+                    self._begin_admitting()
                 await asyncio.sleep(_PAUSE)
         except asyncio.CancelledError:
             task = asyncio.current_task()
@@ -77,48 +87,80 @@ class Crew:
         return None
 
     async def _follow(self) -> None:
-        loading: asyncio.Task[None] | None = None
-        wanted = None
+        probing = asyncio.create_task(self._probe())
         try:
             while True:
                 self._heartbeat.changed.clear()
                 if self._call and not self.is_complete():
                     self._call.cancel()
-                if wanted != self._wanted():
-                    wanted = self._wanted()
-                    if loading:
-                        loading.cancel()
-                    loading = asyncio.create_task(self._admit(wanted))
+                if self._offered != self._wanted():
+                    self._begin_admitting()
                 await self._channels.keep_only(
                     {service.address for service in self._heartbeat.alive}
                 )
                 self.on_change()
                 await self._heartbeat.changed.wait()
         finally:
-            if loading:
-                loading.cancel()
+            probing.cancel()
+            if self._admitting:
+                self._admitting.cancel()
+
+    async def _probe(self) -> None:
+        """Lets workers that were left out back in, once they answer."""
+        channels = Channels()
+        try:
+            while True:
+                await asyncio.sleep(_PROBE_SECONDS)
+                self._left_out &= {service.address for service in self._heartbeat.alive}
+                await channels.keep_only(self._left_out)
+                for address in list(self._left_out):
+                    stub = channels.stub(address, InspectionStub)
+                    with contextlib.suppress(grpc.aio.AioRpcError):
+                        await stub.Describe(DescribeRequest(), timeout=_PROBE_SECONDS)
+                        self._left_out.discard(address)
+                        self._heartbeat.changed.set()
+        finally:
+            await channels.keep_only(set())
+
+    def _begin_admitting(self) -> None:
+        if self._admitting:
+            self._admitting.cancel()
+        self._offered = self._wanted()
+        self._admitting = asyncio.create_task(self._admit(self._offered))
 
     async def _admit(self, membership: pb.Membership) -> None:
-        while True:
-            stubs = [
-                self._channels.stub(member.address, WorkerStub) for member in membership.members
-            ]
+        """Costs a worker nothing if it has that membership's shard already."""
+
+        async def load(member: pb.Member) -> bool:
             try:
-                await asyncio.gather(*(stub.Load(membership) for stub in stubs))
-                break
+                await self._channels.stub(member.address, WorkerStub).Load(membership)
             except grpc.aio.AioRpcError as error:
-                log.warning("a worker could not load its shard: %s", error.details())
-                await asyncio.sleep(5 * _PAUSE)
+                log.warning("the worker at %s is left out: %s", member.address, error.details())
+                self._left_out.add(member.address)
+                self._offered = None
+                self._heartbeat.changed.set()
+                return False
+            return True
+
+        if not all(await asyncio.gather(*map(load, membership.members))):
+            return
+        if membership == self.membership:
+            self.on_change()
+            return
         if membership.members:
             log.info("the nodes are divided among %d workers", len(membership.members))
-        elif self.membership.members:
-            log.warning("no worker is alive, so pods wait")
+        else:
+            log.warning("no worker answers, so pods wait")
         self.membership = membership
         self.on_change()
 
     def _wanted(self) -> pb.Membership:
         workers = [service for service in self._heartbeat.alive if service.role == "worker"]
-        members = [pb.Member(id=worker.id, address=worker.address) for worker in workers]
+        members = [
+            pb.Member(id=worker.id, address=worker.address)
+            for worker in workers
+            if worker.address not in self._left_out
+        ]
         return pb.Membership(members=members, seed=self._seed)
 
     def _addresses(self, role: str) -> list[str]:

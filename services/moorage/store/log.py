@@ -62,7 +62,7 @@ async def entries_after(
     # Reading skips silently over what was trimmed, and from one epoch to the next.
     entries = [entry for due, entry in enumerate(found, after + 1) if entry.revision == due]
     if not entries and (found or until or not int(epoch) <= after <= int(revision)):
-        resumes = found[0].revision - 1 if found else int(revision)
+        resumes = found[0].revision - 1 if found else int(epoch)
         raise LogGap(f"the log does not lead on from revision {after}, but from {resumes}")
     return entries
 

@@ -21,7 +21,8 @@ class Service(Struct, frozen=True, order=True):
 
 def beat(connection: Connection, service: Service, lifetime: float = LIFETIME) -> list[Service]:
     """Blocks. Returns all services that are alive; a lifetime of 0 signs this one off."""
-    alive = connection.call_blocking("beat", msgspec.json.encode(service), lifetime or -1)
+    own = msgspec.json.encode(service)
+    alive = connection.call_blocking("beat", own, service.address, lifetime or -1)
     return sorted(msgspec.json.decode(description, type=Service) for description in alive)
 
 

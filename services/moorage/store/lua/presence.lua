@@ -12,14 +12,21 @@ local function shorten_log_if_full(prefix)
   end
 end
 
--- Arguments: a service's description, and its seconds to live, where 0 signs it off.
+-- Arguments: a service's description, its address, and its seconds to live, where 0 signs it off.
 -- Returns the descriptions of all that are alive.
 local function beat(keys, args)
   local refused = refusal(keys[1], '')
   if refused then return refused end
   shorten_log_if_full(keys[1])
   local services, time = keys[1] .. 'services', now()
-  redis.call('ZADD', services, string.format('%.3f', time + args[2]), args[1])
+  if redis.call('ZADD', services, string.format('%.3f', time + args[3]), args[1]) == 1 then
+    -- Whoever had this address is gone. Its calls would reach the newcomer, who has another shard.
+    for _, other in ipairs(redis.call('ZRANGE', services, 0, -1)) do
+      if other ~= args[1] and cjson.decode(other).address == args[2] then
+        redis.call('ZREM', services, other)
+      end
+    end
+  end
   redis.call('ZREMRANGEBYSCORE', services, '-inf', string.format('%.3f', time))
   return redis.call('ZRANGE', services, 0, -1)
 end
