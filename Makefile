@@ -9,11 +9,12 @@ CONDA_INSTALL = micromamba $(if $(wildcard .tools/conda-meta),install,create) \
 	--yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test lint protos tools redis
+.PHONY: help demo test soak lint protos tools redis
 
 help:
 	@echo "make demo     schedule a generated cluster of 3,000 nodes"
 	@echo "make test     run the tests; ARGS='tests/config -x' goes to pytest"
+	@echo "make soak     create and delete a million pods, and check that memory is level"
 	@echo "make lint     check style, types and the rules on imports"
 	@echo "make protos   generate the gRPC code from protos/"
 	@echo "make tools    install Redis and the other real programs into .tools (needs micromamba)"
@@ -25,6 +26,9 @@ demo: .venv/.installed redis
 
 test: .venv/.installed-dev redis
 	$(BIN)/python -m pytest $(ARGS)
+
+soak: .venv/.installed-dev redis
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

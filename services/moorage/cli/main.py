@@ -7,7 +7,13 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from moorage.cli import client_commands, cluster_commands, perf_command, snapshot_command
+from moorage.cli import (
+    client_commands,
+    cluster_commands,
+    maintenance_commands,
+    perf_command,
+    snapshot_command,
+)
 from moorage.cli.terminal import Styled, note, say
 
 app = typer.Typer(
@@ -22,6 +28,7 @@ app = typer.Typer(
 app.add_typer(cluster_commands.app)
 app.add_typer(client_commands.app)
 app.add_typer(snapshot_command.app)
+app.add_typer(maintenance_commands.app)
 app.add_typer(perf_command.app)
 
 

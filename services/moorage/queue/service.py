@@ -2,11 +2,13 @@
 
 from moorage.queue.api import Api
 from moorage.queue.dispatcher import Dispatcher
+from moorage.queue.maintenance_api import MaintenanceApi
 from moorage.queue.mirror_api import MirrorApi
 from moorage.queue.quota_api import QuotaApi
 from moorage.queue.watching import LogTail
 from moorage.runtime.host import Host
 from moorage.v1.internal_pb2_grpc import add_DispatcherServicer_to_server
+from moorage.v1.maintenance_pb2_grpc import add_MaintenanceServicer_to_server
 from moorage.v1.mirror_pb2_grpc import add_MirrorServicer_to_server
 from moorage.v1.quota_pb2_grpc import add_QuotaServicer_to_server
 from moorage.v1.scheduler_pb2_grpc import add_SchedulerServicer_to_server
@@ -16,6 +18,7 @@ class Service:
     serves: tuple[str, ...] = (
         "moorage.v1.Scheduler",
         "moorage.v1.Quota",
+        "moorage.v1.Maintenance",
         "moorage.v1.Dispatcher",
         "moorage.v1.Mirror",
     )
@@ -25,6 +28,8 @@ class Service:
         self._dispatcher = Dispatcher(host.store)
         self._api = Api(host, self._tail)
         self._quota = QuotaApi(host.store)
+        self._maintenance = MaintenanceApi(host)
+        add_MaintenanceServicer_to_server(self._maintenance, host.server)  # type: ignore[arg-type]
         add_QuotaServicer_to_server(self._quota, host.server)  # type: ignore[arg-type]
         add_DispatcherServicer_to_server(self._dispatcher, host.server)  # type: ignore[arg-type]
         add_MirrorServicer_to_server(MirrorApi(host.store), host.server)  # type: ignore[arg-type]
@@ -37,3 +42,4 @@ class Service:
             await self._dispatcher.workers.keep_only(set())
             await self._api.coordinators.keep_only(set())
             await self._quota.coordinators.keep_only(set())
+            await self._maintenance.services.keep_only(set())

@@ -53,7 +53,7 @@ class Inspection:
         try:
             with as_refusals():
                 if (copy := self._copy()) is None:
-                    raise Refused(StatusCode.ABORTED, "it is loading")
+                    raise Refused(StatusCode.ABORTED, "it has not loaded a copy yet")
                 async for step in self.steps(copy, partial(self._look, copy)):
                     yield CheckResponse(**step._asdict())
         except Refused as refusal:

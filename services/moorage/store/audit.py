@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from moorage.objects.kinds import KINDS
 from moorage.store import keys, log, records
 from moorage.store.connection import Connection, translated_errors
 from moorage.store.errors import LogGap
+from moorage.store.intake import load_stored
 from moorage.store.keys import Queue
 from moorage.store.log import Entry, Position
 from moorage.store.reading import read_fields
@@ -86,6 +88,19 @@ async def audit_pods(connection: Connection) -> AsyncIterator[Step]:
     for queue in Queue:
         async for tickets in ticket_pages(connection, queue):
             yield await _audit_tickets(connection, queue, tickets)
+
+
+async def audit_objects(connection: Connection) -> AsyncIterator[Step]:
+    for kind in sorted(KINDS.keys() - {"Pod"}):
+        async for page in steps_of(connection, keys.objects(kind)):
+            findings = []
+            for key, stored in page.items():
+                try:
+                    if (found := load_stored(kind, stored).key) != key:
+                        findings.append(f"{kind} {key}: has the manifest of {found}")
+                except msgspec.DecodeError as error:
+                    findings.append(f"{kind} {key}: cannot be read: {error}")
+            yield Step(findings, len(page))
 
 
 async def ticket_pages(connection: Connection, queue: Queue) -> AsyncIterator[list[str]]:

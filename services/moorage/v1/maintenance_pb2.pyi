@@ -86,7 +86,7 @@ class ServiceStatus(_message.Message):
     id: _builtins.str
     address: _builtins.str
     state: _builtins.str
-    """"serving", "leading", "standby", "loading" or "unreachable"."""
+    """"serving", "leading", "standby", "loading", "waiting" (for Redis or a leader) or "unreachable"."""
     nodes: _builtins.int
     """For a service that has loaded a copy: its nodes, and the revisions that it has yet to read."""
     lag: _builtins.int

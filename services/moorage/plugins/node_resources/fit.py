@@ -63,6 +63,12 @@ class NodeResourcesFitArgs(Arguments, frozen=True, kw_only=True):
         if any("/" in group for group in self.ignored_resource_groups):
             raise ValueError('a name in ignoredResourceGroups is the part before the "/"')
 
+    def ignores(self, resource: str) -> bool:
+        return is_extended(resource) and (
+            resource in self.ignored_resources
+            or resource.partition("/")[0] in self.ignored_resource_groups
+        )
+
 
 class NodeResourcesFit(Plugin):
     """Keeps a pod off nodes that lack room for it, and scores the others by how full they are."""
@@ -86,7 +92,7 @@ class NodeResourcesFit(Plugin):
     def pre_filter(self, pod: PodShape) -> tuple[dict[str, int], Ints]:
         requests = pod.requests
         if self._ignores_some:
-            requests = {name: want for name, want in requests.items() if not self._ignores(name)}
+            requests = {each: n for each, n in requests.items() if not self.args.ignores(each)}
         pairs, line = [PODS, 1], self.cluster.resources.line
         for resource, wanted in requests.items():
             pairs += line(resource), wanted
@@ -117,12 +123,6 @@ class NodeResourcesFit(Plugin):
             *nodes.resources(), scores, state, self._strategy, self._by_percent, in_floats
         )
         return scores
-
-    def _ignores(self, resource: str) -> bool:
-        return is_extended(resource) and (
-            resource in self.args.ignored_resources
-            or resource.partition("/")[0] in self.args.ignored_resource_groups
-        )
 
 
 @kernel("int64[:, ::1], int64[:, ::1], Rows, Mask, Ints")

@@ -1,0 +1,54 @@
+"""The calls of `moorage status`, `check` and `export`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from moorage.cli.options import Server
+from moorage.cli.terminal import Styled, count, note
+from moorage.client.connection import Retries
+from moorage.client.errors import translate
+from moorage.client.operations import Call
+from moorage.client.synchronous import send
+from moorage.v1 import maintenance_pb2 as pb
+from moorage.v1.maintenance_pb2_grpc import MaintenanceStub
+
+
+def get_status(server: Server) -> pb.GetStatusResponse:
+    with server.stub(MaintenanceStub) as stub:
+        return _status(server, stub)
+
+
+def check_steps(server: Server) -> Iterator[pb.CheckResponse]:
+    return _stream(server, "Check", pb.CheckRequest())
+
+
+def print_export(server: Server) -> None:
+    """One JSON List, so that `apply` refuses a file that was cut short."""
+    write, objects = sys.stdout.buffer.write, 0
+    write(b'{"apiVersion":"v1","kind":"List","items":[')
+    for response in _stream(server, "Export", pb.ExportRequest()):
+        for manifest in response.manifests:
+            write((b",\n" if objects else b"\n") + manifest.encode())
+            objects += 1
+    write(b"\n]}\n")
+    note(Styled(f"Exported {count(objects, 'object')}.", "faint"))
+
+
+def _status(server: Server, stub: object) -> pb.GetStatusResponse:
+    retries = Retries(server.server, server.request_timeout)
+    found: pb.GetStatusResponse = send(stub, Call("GetStatus", pb.GetStatusRequest()), retries)
+    return found
+
+
+def _stream(server: Server, method: str, request: Message) -> Iterator[Any]:
+    with server.stub(MaintenanceStub) as stub:
+        # A stream lasts as long as the cluster is large, so the time limit is for this call.
+        _status(server, stub)
+        try:
+            yield from getattr(stub, method)(request)
+        except grpc.RpcError as error:
+            raise translate(error, server.server) from None

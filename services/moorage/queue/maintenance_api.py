@@ -1,0 +1,77 @@
+"""The public API for operators. protos/moorage/v1/maintenance.proto says what it promises."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+import msgspec
+
+from moorage.queue.export import export
+from moorage.queue.overuse import audit_nodes, audit_quota
+from moorage.queue.status import status
+from moorage.runtime.host import Host
+from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
+from moorage.store.audit import audit_objects, audit_pods
+from moorage.store.presence import Service
+from moorage.v1 import maintenance_pb2 as pb
+from moorage.v1.inspection_pb2_grpc import InspectionStub
+
+_STORE = "store"
+_LONGEST_CHECK = 600.0
+"""Seconds for one service. One that dies is noticed much sooner, as its channel is closed."""
+
+
+class MaintenanceApi:
+    def __init__(self, host: Host) -> None:
+        self.services = Channels()
+        self._store = host.store
+        self._heartbeat = host.heartbeat
+
+    @handler
+    async def GetStatus(self, _: pb.GetStatusRequest) -> pb.GetStatusResponse:
+        return await status(self._store, await self._alive(), self.services)
+
+    async def Check(self, _: pb.CheckRequest, context: Any) -> AsyncIterator[pb.CheckResponse]:
+        try:
+            with as_refusals():
+                async for response in self._check_store():
+                    yield response
+            for service in await self._alive():
+                if service.role != "queue":
+                    async for response in self._check_service(service):
+                        response.part = f"{service.role} {service.id}"
+                        yield response
+        except Refused as refusal:
+            await abort(context, refusal)
+
+    async def Export(self, _: pb.ExportRequest, context: Any) -> AsyncIterator[pb.ExportResponse]:
+        try:
+            with as_refusals():
+                async for response in export(self._store):
+                    yield response
+        except Refused as refusal:
+            await abort(context, refusal)
+
+    async def _check_store(self) -> AsyncIterator[pb.CheckResponse]:
+        try:
+            for audit in (audit_pods, audit_objects, audit_nodes, audit_quota):
+                async for step in audit(self._store):
+                    yield pb.CheckResponse(part=_STORE, **step._asdict())
+        except msgspec.DecodeError:
+            yield pb.CheckResponse(part=_STORE, incomplete="an object cannot be read")
+
+    async def _check_service(self, service: Service) -> AsyncIterator[pb.CheckResponse]:
+        stub = self.services.stub(service.address, InspectionStub)
+        call = stub.Check(pb.CheckRequest(), timeout=_LONGEST_CHECK)
+        try:
+            async for response in call:
+                yield response
+        except grpc.aio.AioRpcError as error:
+            yield pb.CheckResponse(incomplete=error.details() or error.code().name)
+        finally:
+            call.cancel()
+
+    async def _alive(self) -> list[Service]:
+        alive = self._heartbeat.alive
+        await self.services.keep_only({service.address for service in alive})
+        return alive

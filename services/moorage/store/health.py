@@ -1,0 +1,59 @@
+"""What Redis says of itself, and how much the store holds."""
+
+from typing import Any, NamedTuple
+
+import redis
+
+from moorage.store import keys
+from moorage.store.connection import Connection, translated_errors
+from moorage.store.keys import Queue
+
+
+class Contents(NamedTuple):
+    nodes: int
+    pods: int
+    queues: dict[Queue, int]
+
+
+class Health(NamedTuple):
+    version: str
+    used_bytes: int
+    """As it counts against the limit."""
+    max_bytes: int
+    durability: str
+    replicas: int
+
+
+async def contents(connection: Connection) -> Contents:
+    with translated_errors():
+        nodes, pods, *sizes = await connection.send(
+            *(("HLEN", connection.prefix + keys.table_of(kind)) for kind in ("Node", "Pod")),
+            *(("ZCARD", connection.prefix + queue.key) for queue in Queue),
+        )
+    return Contents(nodes, pods, dict(zip(Queue, sizes, strict=True)))
+
+
+async def health(connection: Connection) -> Health | None:
+    """None if Redis does not say."""
+    with translated_errors():
+        try:
+            info = await connection.client.info()
+        except redis.ResponseError:
+            return None
+        return Health(
+            str(info.get("valkey_version") or info["redis_version"]),
+            info["used_memory"] - info.get("mem_not_counted_for_evict", 0),
+            info.get("maxmemory", 0),
+            await _durability(connection.client),
+            info.get("connected_slaves", 0),
+        )
+
+
+async def _durability(client: Any) -> str:
+    try:
+        settings = await client.config_get("appendonly", "appendfsync", "save")
+    except redis.ResponseError:
+        return "unknown"
+    if settings.get("appendonly") == "yes":
+        return str(settings["appendfsync"])
+    return "snapshots" if settings.get("save") else "none"
