@@ -98,10 +98,9 @@ class Connection:
         if status == HTTPStatus.UNAUTHORIZED:
             self._token_due = min(self._token_due, self._token_read + 1)
             message = f"the API server at {self.server} does not accept the credentials"
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            return Unanswered(message, status)
         wait = response.headers.get("Retry-After", "")
-        return Declined(status, message, float(wait) if wait.isdecimal() else 0.0)
+        failure = Unanswered if status >= HTTPStatus.INTERNAL_SERVER_ERROR else Declined
+        return failure(message, status, float(wait) if wait.isdecimal() else 0.0)
 
     async def _renew_token(self) -> None:
         async with self._renewing:

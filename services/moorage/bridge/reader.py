@@ -1,7 +1,7 @@
 """Everything that is read from a cluster. A Reader has no way to change one."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -121,7 +121,7 @@ class Reader:
                 return items, page["metadata"]["resourceVersion"]
             query["continue"] = token
 
-    async def watch(self, resource: Resource, version: str) -> AsyncIterator[list[WatchEvent]]:
+    async def watch(self, resource: Resource, version: str) -> AsyncGenerator[list[WatchEvent]]:
         """The events after `version` as they arrive, bookmarks too, until the server ends it.
 
         The first list is empty, and says that the watch was accepted.
@@ -145,5 +145,5 @@ class Reader:
                 if events and events[-1].type == "ERROR":
                     yield events[:-1]
                     status = events[-1].object
-                    raise Declined(status.get("code", 0), status.get("message", ""))
+                    raise Declined(status.get("message", ""), status.get("code", 0))
                 yield events

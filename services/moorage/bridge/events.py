@@ -1,0 +1,129 @@
+"""Kubernetes events, from a bounded queue. One that repeats becomes a series."""
+
+import secrets
+import socket
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+from moorage.bridge.cache import Entry
+from moorage.bridge.errors import ClusterError, Declined
+from moorage.bridge.metrics import Metrics
+from moorage.bridge.writer import Writer
+
+MOST_WAITING = 50_000
+_MOST_SERIES = 50_000
+_SERIES_SECONDS = 300
+"""After its first repeat, a series is brought up to date no more often than this."""
+_NOTE_BYTES = 1024
+_NAME_ROOM = 230
+_ACTIONS = {"Scheduled": "Binding", "FailedScheduling": "Scheduling", "Preempted": "Preempting"}
+
+
+@dataclass(slots=True)
+class Event:
+    pod: Entry
+    reason: str
+    note: str
+    related: Entry | None = None
+    name: str = ""
+    """Once it has been written."""
+    count: int = 1
+    happened: float = 0.0
+    written: float = 0.0
+
+
+class Events:
+    def __init__(self, writer: Writer, metrics: Metrics) -> None:
+        self._writer, self._dropped = writer, metrics.dropped_events
+        self._host = socket.gethostname()
+        self._waiting: OrderedDict[tuple[str, str], Event] = OrderedDict()
+        """By UID and reason, so that a newer failure replaces one that is not written yet."""
+        self._failures: OrderedDict[str, Event] = OrderedDict()
+        """The last of each pod, by UID."""
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, event: Event) -> None:
+        uid, now = event.pod.seen.uid, time.time()
+        last = self._failures.pop(uid, None)
+        if event.reason == "FailedScheduling":
+            if last and last.note == event.note:
+                event = last
+                event.count += 1
+            self._failures[uid] = event
+            if len(self._failures) > _MOST_SERIES:
+                self._failures.popitem(last=False)
+        event.happened = now
+        if event.count <= 2 or now > event.written + _SERIES_SECONDS:
+            self._waiting[uid, event.reason] = event
+            if len(self._waiting) > MOST_WAITING:
+                self._waiting.popitem(last=False)
+                self._dropped.inc()
+
+    async def write_next(self) -> None:
+        """Raises ClusterError, and then that event is lost."""
+        _, event = self._waiting.popitem(last=False)
+        namespace, _, pod = event.pod.seen.key.partition("/")
+        path = f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"
+        event.written = time.time()
+        try:
+            if not (event.name and await self._continue_series(f"{path}/{event.name}", event)):
+                name = f"{pod[:_NAME_ROOM].rstrip('.-')}.{secrets.token_hex(8)}"
+                await self._writer.send("POST", path, self._manifest(name, event))
+                event.name = name
+        except ClusterError:
+            event.written = 0.0
+            self._dropped.inc()
+            # A namespace that is being deleted takes no more events.
+            if not event.pod.is_gone:
+                raise
+
+    async def _continue_series(self, path: str, event: Event) -> bool:
+        """False if the cluster has let the event expire."""
+        try:
+            await self._writer.send("PATCH", path, _series(event))
+        except Declined as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return True
+
+    def _manifest(self, name: str, event: Event) -> dict[str, Any]:
+        scheduler = (event.related or event.pod).seen.scheduler
+        return _series(event) | {
+            "metadata": {"name": name},
+            "eventTime": _microseconds(event.happened),
+            "type": "Warning" if event.reason == "FailedScheduling" else "Normal",
+            "action": _ACTIONS[event.reason],
+            "reason": event.reason,
+            "note": event.note.encode()[:_NOTE_BYTES].decode(errors="ignore"),
+            "regarding": _reference(event.pod),
+            "related": event.related and _reference(event.related),
+            "reportingController": scheduler,
+            "reportingInstance": f"{scheduler}-{self._host}"[:128],
+        }
+
+
+def timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _microseconds(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def _series(event: Event) -> dict[str, Any]:
+    if event.count == 1:
+        return {}
+    return {"series": {"count": event.count, "lastObservedTime": _microseconds(event.happened)}}
+
+
+def _reference(pod: Entry) -> dict[str, str]:
+    namespace, _, name = pod.seen.key.partition("/")
+    kind = {"apiVersion": "v1", "kind": "Pod"}
+    return kind | {"namespace": namespace, "name": name, "uid": pod.seen.uid}

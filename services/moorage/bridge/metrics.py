@@ -1,0 +1,23 @@
+"""What a bridge tells Prometheus."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry(auto_describe=False)
+        self.active = self._gauge("active", "1 while this bridge leads and its copy is whole.")
+        self.handovers = self._gauge("handovers", "Placements that are being carried out.")
+        self.unsent = self._gauge("unsent_objects", "Changes that wait to be sent to the store.")
+        self.lists = self._counter("lists", "Lists of all objects of a kind.", "kind")
+        self.unreadable = self._counter("unreadable_objects", "Objects that the store refused.")
+        self.throttled = self._counter("throttled_writes", "Writes that were answered with 429.")
+        self.dropped_events = self._counter("dropped_events", "Events that were never written.")
+        pods = self._counter("pods", "Pods that were handed over, by outcome.", "result")
+        self.bound, self.not_bound = pods.labels("bound"), pods.labels("not_bound")
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"moorage_bridge_{name}", meaning, registry=self.registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"moorage_bridge_{name}", meaning, labels, registry=self.registry)

@@ -1,0 +1,122 @@
+"""Tells a pod's owners what became of it, in its status and in events.
+
+No placement waits for any of this, so it gives way to Bindings.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import Any
+
+from moorage.bridge.cache import Entry
+from moorage.bridge.errors import ClusterError, Unanswered
+from moorage.bridge.events import Event, Events, timestamp
+from moorage.bridge.patience import Patience
+from moorage.bridge.resources import PODS
+from moorage.bridge.trimming import Standing
+from moorage.bridge.writer import Writer
+
+_AT_ONCE = 8
+_CATCH_UP_SECONDS = 0.05
+
+
+class Notices:
+    def __init__(self, writer: Writer, events: Events) -> None:
+        self._writer, self._events = writer, events
+        self._statuses: OrderedDict[Entry, Standing] = OrderedDict()
+        """What each pod's status should say. A newer word replaces one that is not written yet."""
+        self._writing: set[Entry] = set()
+        self._has_work, self._no_bindings = asyncio.Event(), asyncio.Event()
+        self._no_bindings.set()
+        self._bindings = 0
+        self._patience = Patience("write a pod's status or event")
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for number in range(_AT_ONCE):
+                # One goes on regardless, or a cluster that is never idle would be told nothing.
+                group.create_task(self._work(gives_way=number > 0))
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        self._bindings += 1
+        self._no_bindings.clear()
+        try:
+            yield
+        finally:
+            self._bindings -= 1
+            if not self._bindings:
+                self._no_bindings.set()
+
+    def scheduled(self, pod: Entry, node: str) -> None:
+        self._add(Event(pod, "Scheduled", f"Successfully assigned {pod.seen.key} to {node}"))
+
+    def preempted(self, victim: Entry, node: str, preemptor: Entry | None) -> None:
+        by = f"by pod {preemptor.seen.uid}" if preemptor else "for lack of quota"
+        self._add(Event(victim, "Preempted", f"Preempted {by} on node {node}", preemptor))
+
+    def nominated(self, pod: Entry, node: str) -> None:
+        message = f"waiting for preempted pods to make room on node {node}"
+        self.failed(pod, Standing("Unschedulable", message, node))
+
+    def failed(self, pod: Entry, standing: Standing) -> None:
+        self._statuses[pod] = standing
+        self._add(Event(pod, "FailedScheduling", standing.message))
+
+    def _add(self, event: Event) -> None:
+        self._events.add(event)
+        self._has_work.set()
+
+    async def _work(self, gives_way: bool) -> None:
+        while True:
+            if gives_way:
+                await self._no_bindings.wait()
+            pod = next((pod for pod in self._statuses if pod not in self._writing), None)
+            try:
+                if pod:
+                    await self._write_status(pod)
+                elif self._events:
+                    await self._events.write_next()
+                else:
+                    self._has_work.clear()
+                    await self._has_work.wait()
+                    continue
+                self._patience.succeeded()
+            except ClusterError as error:
+                await self._patience.after(error)
+
+    async def _write_status(self, pod: Entry) -> None:
+        wanted, seen = self._statuses.pop(pod), pod.seen
+        if pod.is_gone or pod.node or seen.is_terminating or wanted == seen.standing:
+            return
+        self._writing.add(pod)
+        try:
+            await self._writer.send("PATCH", f"{PODS.path(seen.key)}/status", _patch(pod, wanted))
+            if pod.seen is seen:
+                seen.standing = wanted
+        except ClusterError as error:
+            if error.status == HTTPStatus.CONFLICT:
+                self._statuses.setdefault(pod, wanted)
+                await asyncio.sleep(_CATCH_UP_SECONDS)
+            elif error.status != HTTPStatus.NOT_FOUND:
+                if isinstance(error, Unanswered):
+                    self._statuses.setdefault(pod, wanted)
+                raise
+        finally:
+            self._writing.remove(pod)
+
+
+def _patch(pod: Entry, wanted: Standing) -> dict[str, Any]:
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": wanted.reason,
+        "message": wanted.message,
+    }
+    if not pod.seen.standing.reason:
+        condition["lastTransitionTime"] = timestamp()
+    status = {"conditions": [condition], "nominatedNodeName": wanted.nominated or None}
+    # With the version, this cannot land on a pod that has just been bound, or made anew.
+    return {"metadata": {"resourceVersion": pod.seen.version}, "status": status}

@@ -1,0 +1,38 @@
+"""Runs a bridge as the whole of a process."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+
+import uvloop
+
+from moorage.bridge.service import Bridge
+from moorage.bridge.settings import BridgeSettings
+
+log = logging.getLogger(__name__)
+
+# The cache is large and long-lived, and watches make many short-lived objects.
+_GC_THRESHOLDS = (100_000, 20, 100)
+
+
+def run(settings: BridgeSettings, log_level: str) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    logging.basicConfig(
+        level=log_level.upper(), format="%(asctime)s %(levelname)s bridge: %(message)s", force=True
+    )
+    # It logs what it then raises, and at debug level parts of the kubeconfig.
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    uvloop.run(_run(settings))
+
+
+async def _run(settings: BridgeSettings) -> None:
+    task = asyncio.create_task(Bridge(settings).run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    log.info("stopped")

@@ -1,0 +1,58 @@
+"""Finds out at the start whether RBAC lets the bridge do its job."""
+
+import asyncio
+from contextlib import aclosing
+from http import HTTPStatus
+
+import msgspec
+
+from moorage.bridge.connection import Connection
+from moorage.bridge.errors import ClusterError, Declined
+from moorage.bridge.reader import Reader
+from moorage.bridge.resources import Resource
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_TO_SCHEDULE = (
+    ("create", "", "pods/binding"),
+    ("get", "", "pods"),
+    ("delete", "", "pods"),
+    ("patch", "", "pods/status"),
+    ("patch", "", "persistentvolumes"),
+    ("patch", "", "persistentvolumeclaims"),
+    ("create", "events.k8s.io", "events"),
+    ("patch", "events.k8s.io", "events"),
+)
+
+
+async def require_reading(reader: Reader, resource: Resource) -> None:
+    """By trying, since even asking what is allowed is a POST, which a dry run never sends."""
+    page = await reader.get(resource.path(), {"limit": "1"})
+    try:
+        async with aclosing(reader.watch(resource, page["metadata"]["resourceVersion"])) as watch:
+            await anext(watch)
+    except Declined as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            raise
+
+
+async def require_scheduling(connection: Connection) -> None:
+    answers = await asyncio.gather(*(_allows(connection, *right) for right in _TO_SCHEDULE))
+    lacking = [
+        f"{verb} {resource}"
+        for (verb, _, resource), allowed in zip(_TO_SCHEDULE, answers, strict=True)
+        if not allowed
+    ]
+    if lacking:
+        raise ClusterError(
+            f"these credentials may not {', '.join(lacking)}; "
+            "grant the ClusterRole moorage-schedule, or give --dry-run"
+        )
+
+
+async def _allows(connection: Connection, verb: str, group: str, path: str) -> bool:
+    resource, _, subresource = path.partition("/")
+    asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    body = msgspec.json.encode({"spec": {"resourceAttributes": asked}})
+    async with connection.answered():
+        response = await connection.send("POST", _REVIEWS, body=body)
+        return bool(msgspec.json.decode(await response.read())["status"]["allowed"])

@@ -1,0 +1,116 @@
+"""Everything that is written to a cluster goes through here. A dry run has no Writer."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from moorage.bridge.connection import Connection
+from moorage.bridge.errors import Declined, Unanswered
+from moorage.bridge.link import Link
+from moorage.bridge.metrics import Metrics
+from moorage.bridge.patience import Patience
+
+WRITE_SECONDS = 15
+"""The API server gives up on a write after this long. Until then, one may still take effect."""
+SERVER_ERRORS = 3
+"""So many count as a refusal. A failing webhook causes one however often it is asked."""
+
+_QUERY = {"timeout": f"{WRITE_SECONDS}s", "fieldManager": "moorage"}
+_DRY_QUERY = _QUERY | {"dryRun": "All"}
+_BURST_SECONDS = 0.1
+_PATCH = "application/strategic-merge-patch+json"
+
+
+class Writer:
+    def __init__(self, connection: Connection, link: Link, qps: int, metrics: Metrics) -> None:
+        self._connection, self._link, self._metrics = connection, link, metrics
+        self._interval = 1 / qps if qps else 0.0
+        self._next_turn = self._paused_until = 0.0
+        self._is_closed = False
+        self.in_doubt_until = 0.0
+        """Until then, a write that was not answered may still take effect."""
+        self._in_flight = 0
+        self._quiet = asyncio.Event()
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: dict[str, Any],
+        *,
+        dry_run: bool = False,
+        check: Callable[[], None] | None = None,
+    ) -> None:
+        """Raises Unanswered, or Declined if the request itself was refused.
+
+        `check` is called at the last moment, and may raise.
+        """
+        data, query = msgspec.json.encode(body), _DRY_QUERY if dry_run else _QUERY
+        media = _PATCH if method == "PATCH" else "application/json"
+        while True:
+            await self._turn()
+            if check:
+                check()
+            self._in_flight += 1
+            deadline = time.monotonic() + WRITE_SECONDS
+            try:
+                async with self._connection.answered():
+                    sending = self._connection.send(
+                        method, path, query, data, media, seconds=WRITE_SECONDS + 1
+                    )
+                    await (await sending).read()
+                return
+            except Declined as error:
+                if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    self._metrics.throttled.inc()
+                elif error.status != HTTPStatus.UNAUTHORIZED:
+                    raise
+                self._pause(error.retry_after or 1)
+            except Unanswered as error:
+                self.in_doubt_until = max(self.in_doubt_until, deadline)
+                self._pause(error.retry_after)
+                raise
+            finally:
+                self._in_flight -= 1
+                if not self._in_flight:
+                    self._quiet.set()
+
+    async def insist(self, method: str, path: str, body: dict[str, Any]) -> None:
+        """For a request that is harmless to repeat. Raises only Declined."""
+        patience, server_errors = Patience(f"write to {path}"), 0
+        while True:
+            try:
+                return await self.send(method, path, body)
+            except Unanswered as error:
+                server_errors += bool(error.status)
+                if server_errors == SERVER_ERRORS:
+                    raise Declined(str(error), error.status) from None
+                await patience.after(error)
+
+    async def close(self) -> None:
+        """Starts no more requests, and waits for those under way."""
+        self._is_closed = True
+        if self._in_flight:
+            self._quiet.clear()
+            await self._quiet.wait()
+
+    def _pause(self, seconds: float) -> None:
+        """For all writes: the server is short of room, and it is no one request's fault."""
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    async def _turn(self) -> None:
+        while True:
+            now = time.monotonic()
+            self._next_turn = max(self._next_turn, self._paused_until, now - _BURST_SECONDS)
+            delay = self._next_turn - now
+            self._next_turn += self._interval
+            if delay > 0:
+                await asyncio.sleep(delay)
+            if self._is_closed or not self._link.leads:
+                await self._link.renewal()
+            elif time.monotonic() >= self._paused_until:
+                return
