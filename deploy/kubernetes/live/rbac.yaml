@@ -16,7 +16,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
-    verbs: [get, patch]
+    verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

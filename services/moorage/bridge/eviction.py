@@ -11,7 +11,7 @@ from moorage.bridge.notices import Notices
 from moorage.bridge.resources import PODS
 from moorage.bridge.writer import Writer
 
-# Past its grace period a pod is held by a finalizer or a dead node, and there may be room elsewhere.
+# Past its grace period a pod is held by a finalizer or a dead node. Another node may have room.
 _OVERTIME_SECONDS = 60
 _AT_ONCE = 16
 
