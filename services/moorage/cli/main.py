@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from moorage.cli import (
+    bridge_command,
     client_commands,
     cluster_commands,
     maintenance_commands,
@@ -26,6 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.add_typer(cluster_commands.app)
+app.add_typer(bridge_command.app)
 app.add_typer(client_commands.app)
 app.add_typer(snapshot_command.app)
 app.add_typer(maintenance_commands.app)
