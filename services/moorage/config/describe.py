@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from moorage.config.model import PERIODS, Catalog, Config, Point, Profile
+from moorage.config.model import MAX_PENDING_PODS, PERIODS, Catalog, Config, Point, Profile
 
 DEFAULT = "default"
 
@@ -30,7 +30,9 @@ def describe(config: Config, catalog: Catalog | None = None) -> list[Section]:
     ]
     source = "fairSharing" if config.fair_sharing else DEFAULT
     sharing = Row("fairSharing", str(config.fair_sharing).lower(), source)
-    sections = [Section("Queues", [*periods, sharing])]
+    source = DEFAULT if config.max_pending_pods == MAX_PENDING_PODS else "maxPendingPods"
+    most = Row("maxPendingPods", str(config.max_pending_pods), source)
+    sections = [Section("Queues", [*periods, most, sharing])]
     for profile in config.profiles.values():
         rows = [*_sampling(profile), *_plugins(profile), *_arguments(profile, catalog or {})]
         sections.append(Section(f"Profile {profile.name}", rows))

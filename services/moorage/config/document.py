@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, inspect
 
+from moorage.config.model import MAX_PENDING_PODS
 from moorage.objects.errors import InvalidObject, nearest
 
 KIND = "KubeSchedulerConfiguration"
@@ -63,6 +64,7 @@ class Document(SamplingFields, kw_only=True):
     pod_max_unschedulable_seconds: Seconds | None = None
     pod_max_reserved_seconds: Seconds | None = None
 
+    max_pending_pods: Annotated[int, Meta(ge=1, le=_INT32_MAX)] = MAX_PENDING_PODS
     fair_sharing: bool = False
 
     metadata: Any = None

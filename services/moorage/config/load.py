@@ -56,6 +56,7 @@ def load_config(document: dict[str, Any], catalog: Catalog) -> Config:
     periods = {field: given[name] for name, field in PERIODS.items() if name in given}
     config = Config(
         profiles,
+        max_pending_pods=written.max_pending_pods,
         fair_sharing=written.fair_sharing,
         ignored=tuple(ignored),
         given=tuple(name for name in PERIODS if name in given),

@@ -8,6 +8,7 @@ import msgspec
 
 DEFAULT_PROFILE = "default-scheduler"
 MIN_FEASIBLE_NODES = 100
+MAX_PENDING_PODS = 500_000
 
 
 class Point(StrEnum):
@@ -82,6 +83,7 @@ class Config(msgspec.Struct, frozen=True):
     unschedulable_flush: float = 30.0
     max_unschedulable: float = 300.0
     max_reserved: float = 900.0
+    max_pending_pods: int = MAX_PENDING_PODS
     fair_sharing: bool = False
     """Whether the queues of a cohort share by weight what they can borrow."""
     ignored: tuple[str, ...] = ()
@@ -91,6 +93,13 @@ class Config(msgspec.Struct, frozen=True):
 
     def backoff_after(self, failures: int) -> float:
         return min(self.initial_backoff * 2.0 ** min(failures - 1, 64), self.max_backoff)
+
+
+def too_many_pending(pending: int, new: int, limit: int) -> str:
+    return (
+        f"{pending:,} pods are pending, and {new:,} more would pass the limit of {limit:,}; "
+        "wait, delete some, or raise maxPendingPods in the configuration"
+    )
 
 
 PERIODS = {

@@ -1,6 +1,7 @@
 """What Kubernetes' controllers would do: make and remove pods as their owners and nodes change."""
 
 import logging
+import time
 from itertools import groupby, islice
 
 from msgspec.structs import replace
@@ -11,13 +12,16 @@ from moorage.coordinator.view import View
 from moorage.objects.decode import decode
 from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
-from moorage.store import intake, keys, records, writing
+from moorage.store import backlog, intake, keys, records, writing
 from moorage.store.errors import StoreFull
 from moorage.store.reading import PAGE, StoredPod, read_pods, read_tombstones
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
+
+_FULL_STORE_PAUSE = 1.0
+_WARNING_PERIOD = 60.0
 
 
 class Upkeep:
@@ -26,6 +30,9 @@ class Upkeep:
         self._lease = lease
         self.created = 0
         """How many pods it has queued; for the reader to clear."""
+        self._resume_at: float | None = None
+        """Set while controllers wait for room."""
+        self._warn_at = 0.0
 
     async def step(self) -> bool:
         """Does a bounded amount of work, and says whether there was any."""
@@ -84,11 +91,20 @@ class Upkeep:
         return True
 
     async def _reconcile(self) -> bool:
+        is_due = self._resume_at is not None and time.monotonic() >= self._resume_at
+        if is_due and await self._room():
+            self._resume_at = None
+            self._view.controllers.retry_set_aside()
         actions = self._view.controllers.reconcile(PAGE)
+        room = await self._room() if actions else 0
         for _, alike in groupby(actions, lambda action: getattr(action, "controller", None)):
             run = list(alike)
             if isinstance(run[0], Create):
-                await self._create([action for action in run if isinstance(action, Create)])
+                if room:
+                    await self._create([each for each in run[:room] if isinstance(each, Create)])
+                if len(run) > room:
+                    self._hold(run[0].controller, "the pending pods are at maxPendingPods", 0)
+                room = max(room - len(run), 0)
             else:
                 references = [(action.kind, action.key) for action in run]
                 await intake.delete(self._view.store, references, self._lease)
@@ -103,11 +119,25 @@ class Upkeep:
             made, _ = await intake.apply(
                 view.store, objects, lease=self._lease, orders=orders, trace=trace, owner=controller
             )
-        except (InvalidInput, StoreFull) as error:
+        except StoreFull as error:
+            self._hold(controller, str(error), _FULL_STORE_PAUSE)
+        except InvalidInput as error:
             log.error("%s %s cannot make its pods: %s", *controller, error)
             view.controllers.set_aside(controller)
         else:
             self.created += sum(each.kind == "Pod" for each in made)
+
+    async def _room(self) -> int:
+        limit = self._view.profiles.config.max_pending_pods
+        return max(limit - await backlog.pending_pods(self._view.store), 0)
+
+    def _hold(self, controller: tuple[str, str], why: str, pause: float) -> None:
+        now = time.monotonic()
+        self._view.controllers.set_aside(controller)
+        self._resume_at = max(self._resume_at or 0, now + pause)
+        if now >= self._warn_at:
+            self._warn_at = now + _WARNING_PERIOD
+            log.warning("%s %s waits to make its pods: %s", *controller, why)
 
     async def _bury(self) -> bool:
         """Drops tombstones, now that nothing remains to be done about them."""

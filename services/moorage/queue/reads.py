@@ -5,7 +5,8 @@ from grpc import StatusCode
 from moorage.objects.decode import load
 from moorage.objects.errors import InvalidInput
 from moorage.objects.kinds import KINDS, key_of
-from moorage.objects.selectors import parse_selector
+from moorage.objects.limits import byte_length
+from moorage.objects.selectors import Selector, parse_selector
 from moorage.queue import views
 from moorage.queue.decoding import checked_namespace, key_for, kind_named
 from moorage.runtime.rpc import Refused, handler
@@ -18,6 +19,9 @@ from moorage.store.reading import PAGE, StoredPod, read, read_pods, scan
 from moorage.v1 import scheduler_pb2 as pb
 
 _DEFAULT_PAGE = 500
+# Under the 4 MiB that a gRPC client takes by default.
+_PAGE_BYTES = 3 << 20
+_GROWTH = 8
 _PROGRESS_TRIES = 5
 
 
@@ -47,23 +51,35 @@ class Reads:
         if not (token.isascii() and token.isdigit() and len(token) < 20):
             raise InvalidInput("page_token: not one that this call returned")
         revision = (await log.head(self._store)).revision
-        table = keys.table_of(kind)
-        cursor, page = await scan(self._store, table, int(token), size, namespace)
-        if kind == "Pod":
-            stored = (await read_pods(self._store, list(page))).pods.values()
-            pods = ((pod.load(), pod) for pod in stored)
-            texts = [
-                views.pod_text(*pair) for pair in pods if selector.matches(pair[0].metadata.labels)
-            ]
-        else:
-            texts = [views.object_text(kind, value) for value in page.values()]
-            if selector.requirements and kind in KINDS:
-                texts = [
-                    t for t in texts if selector.matches(load(kind, t.encode()).metadata.labels)
-                ]
+        # A scan cannot stop midway, so a page is several that grow. One too many is thrown away.
+        texts: list[str] = []
+        cursor, count, room = int(token), 1, _PAGE_BYTES
+        while size and room > 0:
+            after, found = await self._scan(kind, cursor, count, namespace, selector)
+            room -= sum(map(byte_length, found))
+            if room < 0 and cursor != int(token):
+                break
+            texts += found
+            cursor, size = after, size - count if after else 0
+            count = min(count * _GROWTH, size)
         return pb.ListResponse(
             manifests=texts, next_page_token=str(cursor or ""), revision=revision
         )
+
+    async def _scan(
+        self, kind: str, cursor: int, count: int, namespace: str, selector: Selector
+    ) -> tuple[int, list[str]]:
+        cursor, page = await scan(self._store, keys.table_of(kind), cursor, count, namespace)
+        if kind == "Pod":
+            stored = (await read_pods(self._store, list(page))).pods.values() if page else ()
+            pods = ((pod.load(), pod) for pod in stored)
+            return cursor, [
+                views.pod_text(*pair) for pair in pods if selector.matches(pair[0].metadata.labels)
+            ]
+        texts = [views.object_text(kind, value) for value in page.values()]
+        if selector.requirements and kind in KINDS:
+            texts = [t for t in texts if selector.matches(load(kind, t.encode()).metadata.labels)]
+        return cursor, texts
 
     @handler
     async def GetProgress(self, request: pb.GetProgressRequest) -> pb.PodProgress:
@@ -91,7 +107,7 @@ class Reads:
             for rank, pod in enumerate((await read_pods(self._store, pod_keys)).pods.values(), 1):
                 if pod.record.ticket in scores:
                     place = Place(queue, listed.size + rank, scores[pod.record.ticket])
-                    listed.pods.append(views.progress(pod, place, config))
+                    listed.pods.append(views.progress(pod, place, config, views.LISTED_MESSAGE))
             listed.size += size
         return pb.ListQueuesResponse(queues=shown.values())
 

@@ -16,6 +16,9 @@ from moorage.store.reading import StoredPod
 from moorage.store.records import History, Move
 from moorage.v1 import scheduler_pb2 as pb
 
+LISTED_MESSAGE = 2000
+"""The characters of each pod's message in a reply about many pods."""
+
 _SCHEDULED = "PodScheduled"
 
 
@@ -43,7 +46,9 @@ def pod_text(pod: Pod, stored: StoredPod) -> str:
     return encode(replace(pod, status=status)).decode()
 
 
-def progress(stored: StoredPod, place: Place | None, config: Config) -> pb.PodProgress:
+def progress(
+    stored: StoredPod, place: Place | None, config: Config, longest: int | None = None
+) -> pb.PodProgress:
     record, binding, history = stored.record, stored.binding, stored.history or History()
     namespace, _, name = record.key.partition("/")
     moves = list(history.moves)
@@ -65,7 +70,7 @@ def progress(stored: StoredPod, place: Place | None, config: Config) -> pb.PodPr
         return shown
     shown.queue, shown.position = place.queue.shown_as, place.position
     if history.reason and not binding:
-        shown.pending.reason, shown.pending.message = history.reason, history.message
+        shown.pending.reason, shown.pending.message = history.reason, history.message[:longest]
         shown.rejected_by.extend(history.rejected_by)
     if place.queue in (Queue.UNSCHEDULABLE, Queue.HELD):
         shown.wakes_on.extend(history.wakes_on)

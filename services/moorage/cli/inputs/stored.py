@@ -4,8 +4,11 @@ from typing import TypeVar
 
 import msgspec
 
+from moorage.cli.errors import CommandFailed
 from moorage.cli.inputs.checks import Checked
+from moorage.cli.inputs.manifests import CONFIGURATION
 from moorage.client import Client
+from moorage.config.model import MAX_PENDING_PODS, too_many_pending
 from moorage.controllers import template_pod
 from moorage.objects.admission import admit, update_pod
 from moorage.objects.controllers import Controller
@@ -48,6 +51,21 @@ def check_admission(client: Client, objects: list[Checked]) -> None:
             if isinstance(new, Controller):
                 error = InvalidObject(new.subject, f"spec.template.{error.field}", error.problem)
             raise InvalidInput(f"{each.file}, {error}") from None
+    _check_room(client, objects, pods)
+
+
+def _check_room(client: Client, objects: list[Checked], stored: dict[str, Pod]) -> None:
+    new = sum(
+        isinstance(pod, Pod) and not (pod.spec.node_name or pod.finished or pod.key in stored)
+        for pod in (each.decoded for each in objects)
+    )
+    given = [msgspec.json.decode(each.text) for each in objects if each.decoded is None]
+    documents = given or client.list_objects(CONFIGURATION.name).objects or [{}]
+    limit = documents[0].get("maxPendingPods") or MAX_PENDING_PODS
+    pending = sum(queue.size for queue in client.queues(limit=0))
+    # A limit that is no number is for the server to refuse, in the first call.
+    if new and isinstance(limit, int) and pending + new > limit:
+        raise CommandFailed(too_many_pending(pending, new, limit))
 
 
 def unmet_references(client: Client, objects: list[Checked]) -> list[str]:
