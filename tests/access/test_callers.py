@@ -5,6 +5,7 @@ import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import grpc
@@ -17,6 +18,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from moorage.access.settings import Access
 from moorage.client import AccessDenied, AsyncClient, Bound, ClientError, Unavailable
 from moorage.client.connection import connect
+from moorage.runtime import metrics_port
 from tests.support.cluster import until
 from tests.support.credentials import Authority
 from tests.support.manifests import node, pod
@@ -129,6 +131,13 @@ async def test_probes_need_no_token(start_cluster, secured):
         url = running.metrics_url.replace("/metrics", "/healthz")
         with await asyncio.to_thread(build_opener(ProxyHandler({})).open, url) as reply:
             assert reply.read() == b"200 OK\n"
+
+
+async def test_a_probe_fails_while_the_event_loop_is_blocked(cluster, monkeypatch):
+    monkeypatch.setattr(metrics_port, "_PROBE_SECONDS", 0.01)
+    url = cluster.services("queue")[0].metrics_url.replace("/metrics", "/healthz")
+    with pytest.raises(HTTPError, match="503"):
+        build_opener(ProxyHandler({})).open(url)
 
 
 async def test_grpcurl_lists_the_services_with_a_read_only_token(guarded, secured):

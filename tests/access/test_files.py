@@ -8,9 +8,10 @@ import pytest
 
 from moorage.access.credentials import Credentials
 from moorage.access.settings import TLS, Access, AccessError, is_loopback
-from moorage.access.tokens import Right, read_tokens
+from moorage.access.tokens import Bearer, Right, read_tokens
 from moorage.client import AccessDenied, Client
 from moorage.runtime.errors import StartupError
+from moorage.runtime.rpc import Channels
 from moorage.runtime.serving import serving
 from moorage.runtime.settings import Settings
 
@@ -117,7 +118,7 @@ async def test_a_service_does_not_start_open_beyond_loopback(tmp_path):
             pass
 
 
-def test_a_token_goes_beyond_loopback_in_clear_only_with_a_flag(stranger):
+async def test_a_token_goes_beyond_loopback_in_clear_only_with_a_flag(stranger, caplog):
     # No call is made, and a channel connects only for a call.
     with pytest.raises(AccessDenied, match=f"would go to {ELSEWHERE} in clear"):
         Client(ELSEWHERE, token=TOKEN)
@@ -125,9 +126,11 @@ def test_a_token_goes_beyond_loopback_in_clear_only_with_a_flag(stranger):
     Client(ELSEWHERE, token=TOKEN, tls=stranger.tls).close()
 
     access = Access(auth_file=stranger.access.auth_file)
-    with pytest.raises(AccessError, match="in clear"):
-        Credentials(access).check_calling(ELSEWHERE)
-    Credentials(replace(access, insecure=True)).check_calling(ELSEWHERE)
+    for insecure in (False, True):
+        channels = Channels(Credentials(replace(access, insecure=insecure)))
+        assert isinstance(channels.stub(ELSEWHERE, lambda calls: calls), Bearer) == insecure
+        await channels.keep_only(set())
+    assert caplog.text.count("calling without a token") == 1
 
 
 def test_a_client_refuses_credentials_that_it_cannot_send():
