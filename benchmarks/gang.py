@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from generated import Manifest, node, pod
-
+from benchmarks.generated import Manifest, node, pod
 from moorage.client import Bound, Client
 from moorage.local.cluster import LocalCluster
 from moorage.objects.gangs import POD_GROUP_LABEL, QUEUE_LABEL

@@ -11,13 +11,14 @@ from typing import Any
 Manifest = dict[str, Any]
 
 CONFIG = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
 
 def node(name: str, cores: int = 16, labels: dict[str, str] | None = None) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+        "metadata": {"name": name, "labels": {HOST: name, **(labels or {})}},
         "status": {"allocatable": {"cpu": str(cores), "memory": f"{4 * cores}Gi", "pods": "110"}},
     }
 
@@ -34,7 +35,45 @@ def pod(name: str, millicores: int = 100, mebibytes: int = 256) -> Manifest:
 
 
 def mixed_nodes(count: int, rng: random.Random) -> list[Manifest]:
-    return [node(f"node-{index}", rng.choice([8, 16, 32, 64])) for index in range(count)]
+    return [
+        node(f"node-{index}", rng.choice([8, 16, 32, 64]), {ZONE: f"zone-{index % 10}"})
+        for index in range(count)
+    ]
+
+
+def unlike_pods(count: int, rng: random.Random, most_millicores: int = 4000) -> list[Manifest]:
+    """No work can be shared between them, since no two ask for the same amounts."""
+    sizes = (divmod(each, 1024) for each in rng.sample(range(1024 * most_millicores), count))
+    return [pod(f"pod-{i}", 1 + cpu, 64 + memory) for i, (cpu, memory) in enumerate(sizes)]
+
+
+def applications(count: int, replicas: int, rng: random.Random) -> list[Manifest]:
+    """Their pods, shuffled. Each application has a rule that selects its own pods."""
+    pods = []
+    for app in (f"app-{index}" for index in range(count)):
+        rule, size = _rule(app, rng), (rng.randint(1, 8) * 50, rng.randint(1, 8) * 128)
+        for replica in range(replicas):
+            made = pod(f"{app}-{replica}", *size)
+            made["metadata"]["labels"] = {"app": app}
+            made["spec"] |= rule
+            pods.append(made)
+    rng.shuffle(pods)
+    return pods
+
+
+def _rule(app: str, rng: random.Random) -> Manifest:
+    by_host = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOST}
+    near = {"weight": 1, "podAffinityTerm": by_host}
+    spreads = (
+        by_host | {"topologyKey": ZONE, "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"},
+        by_host | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"},
+    )
+    affinities = (
+        {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [by_host]}},
+        {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [near]}},
+    )
+    rules = [{"topologySpreadConstraints": [each]} for each in spreads]
+    return rng.choice([*rules, *({"affinity": each} for each in affinities)])
 
 
 def simulate(steps: list[list[Manifest]], config: Manifest | None = None) -> Any:

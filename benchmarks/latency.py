@@ -4,8 +4,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from generated import node, pod, simulate
-
+from benchmarks.generated import node, pod, simulate
 from moorage.client import Bound, Client
 from moorage.local.cluster import LocalCluster
 

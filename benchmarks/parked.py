@@ -5,8 +5,7 @@ import statistics
 import threading
 import time
 
-from generated import node, pod
-
+from benchmarks.generated import node, pod
 from moorage.client import Bound, Client, Reference
 from moorage.local.cluster import LocalCluster
 

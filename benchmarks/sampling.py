@@ -4,7 +4,7 @@ import random
 import statistics
 from collections import Counter
 
-from generated import mixed_nodes, pod, simulate
+from benchmarks.generated import mixed_nodes, pod, simulate
 
 NODES, PODS = 50_000, 10_000
 SETTINGS = {
