@@ -16,10 +16,12 @@ from moorage.objects.selectors import parse_selector
 from moorage.objects.shape import encode_shape, shape_of
 from moorage.queue.decoding import checked_namespace, item_of, items_of, key_for, require_few
 from moorage.queue.reads import Reads, not_found
+from moorage.queue.views import LISTED_MESSAGE
 from moorage.queue.watching import LogTail, outcome_of, watch
 from moorage.runtime.host import Host
 from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
 from moorage.store import intake, presence
+from moorage.store.backlog import require_room
 from moorage.store.keys import Queue
 from moorage.store.pacing import paced
 from moorage.store.reading import read
@@ -58,12 +60,15 @@ class Api(Reads):
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
         items = await paced(items_of([*request.objects, *request.manifests], warnings.append))
+        await require_room(self._store, items)
         results, revision = await intake.apply(self._store, items, trace=trace)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])
         add, queued = response.results.add, Counter[tuple[str, str]]()
         for kind, key, uid, action, pod in results:
             namespace, _, name = key.rpartition("/")
+            if pod:
+                pod.message = pod.message[:LISTED_MESSAGE]
             outcome = outcome_of(pod) if pod else {}
             add(
                 kind=kind,

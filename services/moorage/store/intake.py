@@ -1,7 +1,6 @@
 """Applies and deletes objects as kube-apiserver would: admitted, and all or none."""
 
 import os
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -16,6 +15,7 @@ from moorage.objects.decode import encode, load
 from moorage.objects.errors import InvalidObject
 from moorage.objects.kueue import Workload, keep_admission
 from moorage.objects.meta import Object
+from moorage.objects.names import generated_name
 from moorage.objects.pod import Pod, PodSpec
 from moorage.objects.policy import PriorityClass, RuntimeClass
 from moorage.objects.storage import keep_binding
@@ -34,7 +34,6 @@ Named = TypeVar("Named", bound=Object)
 
 _CLASSES = ("PriorityClass", "RuntimeClass")
 _MAX_TRIES = 50
-_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
 class Applied(NamedTuple):
@@ -271,7 +270,5 @@ def _reference(item: Item) -> tuple[str, str]:
 def _named(item: Named) -> Named:
     if item.metadata.name:
         return item
-    # Longer than Kubernetes' five letters, because a clash here would be an update, not an error.
-    suffix = "".join(secrets.choice(_NAME_LETTERS) for _ in range(10))
-    name = item.metadata.generate_name[:53] + suffix
+    name = generated_name(item.metadata.generate_name)
     return replace(item, metadata=replace(item.metadata, name=name))
