@@ -9,6 +9,7 @@ from moorage.objects.decode import decode, encode, load
 from moorage.objects.errors import InvalidInput, InvalidObject
 from moorage.objects.rules import PREFERRED, REQUIRED
 from tests.support import manifests as m
+from tests.support import quota
 from tests.support.programs import require_shared
 
 DUMPED_POD = """
@@ -312,3 +313,10 @@ def test_every_manifest_that_a_real_api_server_took_is_accepted():
     assert documents
     for document in documents:
         assert read(document).kind == document["kind"]
+
+
+def test_the_time_of_an_admission_keeps_its_fraction():
+    time = "2025-03-01T12:00:00.853711Z"
+    reserved = {"type": "QuotaReserved", "status": "True", "lastTransitionTime": time}
+    workload = read(quota.workload("w", "q", status={"conditions": [reserved]}))
+    assert workload.status.conditions[0].last_transition_time == time

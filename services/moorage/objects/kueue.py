@@ -11,6 +11,7 @@ from moorage.objects.meta import LabelSelector, Model, Object
 from moorage.objects.rules import Taint, Toleration
 from moorage.objects.scalars import (
     Count,
+    ExactTimestamp,
     Int32,
     LabelKey,
     Labels,
@@ -18,7 +19,6 @@ from moorage.objects.scalars import (
     Quantity,
     ResourceList,
     ShortName,
-    Timestamp,
     one_of,
 )
 
@@ -202,7 +202,8 @@ class Condition(Model, frozen=True, kw_only=True):
     status: Annotated[str, one_of("True", "False", "Unknown")]
     reason: str = ""
     message: str = ""
-    last_transition_time: Timestamp = ""
+    # Its fraction is the order of the admissions made within one second.
+    last_transition_time: ExactTimestamp = ""
 
 
 class ReclaimablePods(Model, frozen=True, kw_only=True):

@@ -155,27 +155,33 @@ def _read_optional_label_key(value: object) -> str:
 
 
 def _read_quantity(value: object) -> str:
-    if type(value) is str:
-        text = value
-    elif type(value) is float or (type(value) is int and value.bit_length() <= 128):
-        text = repr(value).removesuffix(".0")
-    else:
+    if type(value) is float or (type(value) is int and value.bit_length() <= 128):
+        value = repr(value).removesuffix(".0")
+    elif type(value) is not str:
         raise mismatch(value, "a quantity")
+    return _read_quantity_text(value)
+
+
+@_remembered
+def _read_quantity_text(text: str) -> str:
     if milli(text) < 0:
         raise Disallowed(f"{quoted(text)} must not be negative")
     return text.strip()
 
 
-def _read_timestamp(value: object) -> str:
-    text = read_text(value)
-    if not text:
-        return text
-    try:
-        moment = datetime.fromisoformat(text)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment
-    except (ValueError, OverflowError):
-        raise Disallowed(mismatch(value, "a time such as 2025-01-31T12:00:00Z")) from None
-    return moment.replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
+def _timestamp(timespec: str) -> Callable[[object], str]:
+    @_remembered
+    def read(text: str) -> str:
+        if not text:
+            return text
+        try:
+            moment = datetime.fromisoformat(text)
+            moment = moment.astimezone(UTC) if moment.tzinfo else moment
+        except (ValueError, OverflowError):
+            raise Disallowed(mismatch(text, "a time such as 2025-01-31T12:00:00Z")) from None
+        return moment.replace(tzinfo=None).isoformat(timespec=timespec) + "Z"
+
+    return read
 
 
 _read_count = integer(0, _INT32)
@@ -199,7 +205,9 @@ Labels = dict[LabelKey, LabelValue]
 Quantity = Annotated[str, _read_quantity]
 ResourceList = dict[LabelKey, Quantity]
 # Always UTC to the second, such as 2025-01-31T12:00:00Z, so that text order is time order.
-Timestamp = Annotated[str, _read_timestamp]
+Timestamp = Annotated[str, _timestamp("seconds")]
+# With its microseconds, unless they are 0.
+ExactTimestamp = Annotated[str, _timestamp("auto")]
 Int32 = Annotated[int, integer(-_INT32 - 1, _INT32)]
 Count = Annotated[int, _read_count]
 PositiveCount = Annotated[int, integer(1, _INT32)]

@@ -90,7 +90,8 @@ def _document(given: str | struct_pb2.Struct, subject: str) -> dict[str, Any]:
         raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{subject} {limits.TOO_DEEP}") from None
     except (msgspec.DecodeError, ValueError, json_format.Error) as error:
         raise InvalidInput(f"{subject} is not a JSON object: {error}") from None
-    if limits.is_too_deep(document):
+    is_flat = isinstance(given, str) and given.count("{") + given.count("[") <= limits.MAX_DEPTH
+    if not is_flat and limits.is_too_deep(document):
         raise Refused(StatusCode.RESOURCE_EXHAUSTED, f"{subject} {limits.TOO_DEEP}")
     return document
 

@@ -1,5 +1,7 @@
 """The public calls that only read the store."""
 
+import re
+
 from grpc import StatusCode
 
 from moorage.objects.decode import load
@@ -22,6 +24,7 @@ _DEFAULT_PAGE = 500
 # Under the 4 MiB that a gRPC client takes by default.
 _PAGE_BYTES = 3 << 20
 _GROWTH = 8
+_TOKEN = re.compile(r"([0-9]+)\.([0-9]{1,19})")
 _PROGRESS_TRIES = 5
 
 
@@ -47,24 +50,22 @@ class Reads:
         kind, selector = kind_named(request.kind), parse_selector(request.label_selector)
         is_namespaced = kind in KINDS and KINDS[kind].namespaced
         namespace = checked_namespace(request.namespace) if is_namespaced else ""
-        token, size = request.page_token or "0", min(request.page_size or _DEFAULT_PAGE, PAGE)
-        if not (token.isascii() and token.isdigit() and len(token) < 20):
-            raise InvalidInput("page_token: not one that this call returned")
-        revision = (await log.head(self._store)).revision
+        size = min(request.page_size or _DEFAULT_PAGE, PAGE)
+        epoch, revision = await log.head(self._store)
+        start = _cursor_in(request.page_token, epoch)
         # A scan cannot stop midway, so a page is several that grow. One too many is thrown away.
         texts: list[str] = []
-        cursor, count, room = int(token), 1, _PAGE_BYTES
+        cursor, count, room = start, 1, _PAGE_BYTES
         while size and room > 0:
             after, found = await self._scan(kind, cursor, count, namespace, selector)
             room -= sum(map(byte_length, found))
-            if room < 0 and cursor != int(token):
+            if room < 0 and cursor != start:
                 break
             texts += found
             cursor, size = after, size - count if after else 0
             count = min(count * _GROWTH, size)
-        return pb.ListResponse(
-            manifests=texts, next_page_token=str(cursor or ""), revision=revision
-        )
+        token = f"{epoch}.{cursor}" if cursor else ""
+        return pb.ListResponse(manifests=texts, next_page_token=token, revision=revision)
 
     async def _scan(
         self, kind: str, cursor: int, count: int, namespace: str, selector: Selector
@@ -116,6 +117,14 @@ class Reads:
         if pod is None:
             raise not_found("Pod", key)
         return pod
+
+
+def _cursor_in(token: str, epoch: str) -> int:
+    """A cursor means nothing to a Redis that has restarted, so then the list starts again."""
+    parts = _TOKEN.fullmatch(token)
+    if token and not parts:
+        raise InvalidInput("page_token: not one that this call returned")
+    return int(parts[2]) if parts and parts[1] == epoch else 0
 
 
 def not_found(kind: str, key: str) -> Refused:
