@@ -15,6 +15,8 @@ PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
 GROUP_SIZE_ANNOTATION = "kueue.x-k8s.io/pod-group-total-count"
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+GANG_ANNOTATION = "moorage.io/gang"
+"""On the Workloads that Moorage makes, as `kind/name`."""
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 """Kueue's own, on a dump's waiting pods. Admission here stands in for its removal."""
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.objects import kueue
 from moorage.objects.controllers import Controller
 from moorage.objects.decode import encode, load
+from moorage.objects.gangs import GANG_ANNOTATION
 from moorage.objects.kinds import KINDS
 from moorage.objects.pod import Pod
 from moorage.store import keys, log, records
@@ -21,7 +22,6 @@ from moorage.store.reading import read_fields
 from moorage.store.records import LogChange, PodChange, StoredObject
 from moorage.v1.maintenance_pb2 import ExportResponse
 
-GANG_ANNOTATION = "moorage.io/gang"
 _MESSAGE_BYTES = 2**20
 _POD_RANK = KINDS["Pod"].rank
 

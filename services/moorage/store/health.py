@@ -34,7 +34,7 @@ async def contents(connection: Connection) -> Contents:
 
 
 async def health(connection: Connection) -> Health | None:
-    """None if Redis does not say."""
+    """None for the stand-in, which has no INFO."""
     with translated_errors():
         try:
             info = await connection.client.info()

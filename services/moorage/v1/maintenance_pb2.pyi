@@ -153,7 +153,7 @@ class StoreStatus(_message.Message):
 
     @_builtins.property
     def redis(self) -> Global___RedisStatus:
-        """Unset for the stand-in, and for a Redis that forbids INFO."""
+        """Unset for the stand-in."""
 
     def __init__(
         self,

@@ -49,7 +49,7 @@ def _show_store(store: pb.StoreStatus) -> None:
     sizes = [f"{size:,} {queue}" for queue in Queue if (size := store.queues.get(queue))]
     field("Queues", ", ".join(sizes) or "all empty")
     if not store.HasField("redis"):
-        field("Redis", "does not say how it is")
+        field("Redis", "a stand-in, which keeps nothing")
         return
     redis = store.redis
     limit = f"of {_size(redis.max_bytes)}" if redis.max_bytes else "with no limit"

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from moorage.objects.gangs import GANG_ANNOTATION as GANG_ANNOTATION
 from moorage.objects.gangs import KUEUE_GROUP
 from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
 from moorage.store.records import ERROR, PodChange, PodRecord
 
-GANG_ANNOTATION = "moorage.io/gang"
-"""On the Workloads that Moorage makes, as `kind/name`."""
 _GROUP_ANNOTATION = "kueue.x-k8s.io/is-group-workload"
 
 GangName = tuple[str, str]
