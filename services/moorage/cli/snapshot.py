@@ -23,7 +23,7 @@ from moorage.objects.pod import DEFAULT_SCHEDULER, Pod
 
 # The bridge has no use for these, so its account may not list them.
 _FOR_WHAT_IFS = {
-    Resource("Deployment", "apps/v1"): "a Deployment given later does not replace its old pods",
+    Resource("Deployment", "apps/v1"): "a step that deletes one leaves its pods",
     Resource("DaemonSet", "apps/v1"): "a node added later gets no daemon pods",
 }
 

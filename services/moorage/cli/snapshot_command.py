@@ -1,10 +1,11 @@
 """The flags of `moorage snapshot`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
+
+from moorage.cli.bridge_command import Context, Kubeconfig
 
 app = typer.Typer()
 
@@ -14,13 +15,8 @@ def snapshot(
     file: Annotated[
         str, Argument(metavar="FILE", help="Where to save it, as JSON; - for standard output.")
     ],
-    kubeconfig: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Otherwise $KUBECONFIG, the pod's account, or ~/.kube/config."),
-    ] = None,
-    context: Annotated[
-        str | None, Option(metavar="NAME", help="A context other than the current one.")
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Save what simulate needs from a Kubernetes cluster."""
     from moorage.cli.snapshot import save_snapshot
