@@ -16,7 +16,7 @@ Format = Annotated[Literal["table", "json"], Option("--output", "-o", help="The 
 @app.command()
 @grouped
 def status(output: Format = "table", *, server: Server) -> None:
-    """Show the services and the store, and fail if something keeps pods waiting."""
+    """Show the services and the store, and what is missing."""
     from moorage.cli.maintenance import get_status
     from moorage.cli.views.status import show_status
 
@@ -29,7 +29,7 @@ def status(output: Format = "table", *, server: Server) -> None:
 @app.command()
 @grouped
 def check(output: Format = "table", *, server: Server) -> None:
-    """Check the store and each service's copy of it, and fail on a finding."""
+    """Check the store, and each service's copy against it."""
     from moorage.cli.maintenance import check_steps
     from moorage.cli.views.check import show_check
 
