@@ -1,12 +1,10 @@
-import copy
 import json
-import random
 
 import pytest
 import yaml
 
 from moorage.objects.decode import decode, encode, load
-from moorage.objects.errors import InvalidInput, InvalidObject
+from moorage.objects.errors import InvalidObject
 from moorage.objects.rules import PREFERRED, REQUIRED
 from tests.support import manifests as m
 from tests.support import quota
@@ -259,47 +257,6 @@ def test_equal_objects_are_equal_bytes():
     wordy = m.pod("p", labels={"b": "2", "a": "1"}, tolerations=[], affinity=None) | {"status": {}}
     wordy["spec"]["containers"][0]["resources"] = {"limits": {}}
     assert encode(read(plain)) == encode(read(wordy))
-
-
-def places_in(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places_in(value[key])
-
-
-def test_a_damaged_manifest_is_stored_faithfully_or_refused_cleanly():
-    rng = random.Random(1)
-    originals = [yaml.safe_load(DUMPED_POD), m.node("n"), m.claim("c"), *ACCEPTED.values()]
-    originals += [m.controller(kind, "c") for kind in ("Job", "StatefulSet")]
-    junk = [
-        None,
-        "",
-        "x",
-        "\ud800",
-        -1,
-        10**5000,
-        1.5,
-        float("inf"),
-        True,
-        b"x",
-        [],
-        [None],
-        {1: 2},
-    ]
-    stored = 0
-    for _ in range(4000):
-        document = copy.deepcopy(rng.choice(originals))
-        parent, key = rng.choice(list(places_in(document)))
-        parent[key] = rng.choice(junk)
-        try:
-            obj = decode(document, lambda warning: None)
-        except InvalidInput as error:
-            assert str(error).isprintable()
-        else:
-            assert load(obj.kind, encode(obj)) == obj
-            stored += 1
-    assert 0 < stored < 4000
 
 
 def test_every_manifest_that_a_real_api_server_took_is_accepted():

@@ -40,6 +40,8 @@ def test_kinds_without_bearing_are_skipped(api_version, kind):
         (None, "Pod", 'apiVersion: is required; write "v1"'),
         ("v1", "pod", 'did you mean "Pod"'),
         ("apps/v1", "Deploymnet", 'did you mean "Deployment"'),
+        ("v1", "\uff30\uff4f\uff44", "is not a kind"),
+        ("storage.k8.io/v1", "StorageClass", 'write "storage.k8s.io/v1"'),
         ("v1", "Deployment", 'write "apps/v1"'),
         ("extensions/v1beta1", "Deployment", 'write "apps/v1"'),
         ("policy/v1beta1", "PodDisruptionBudget", 'write "policy/v1"'),
@@ -48,6 +50,11 @@ def test_kinds_without_bearing_are_skipped(api_version, kind):
 def test_a_near_miss_is_refused_rather_than_skipped(api_version, kind, message):
     with pytest.raises(InvalidInput, match=message):
         kind_of({"apiVersion": api_version, "kind": kind})
+
+
+def test_a_newer_clusters_kind_that_shares_a_name_with_ours_is_skipped():
+    head = {"apiVersion": "scheduling.k8s.io/v1alpha1", "kind": "Workload"}
+    assert kind_of(head | {"metadata": {"resourceVersion": "1"}}) is None
 
 
 def test_only_namespaced_kinds_have_a_namespace_in_their_key():

@@ -116,16 +116,20 @@ def kind_of(document: Mapping[str, Any]) -> Kind | None:
     if not api_version or not isinstance(api_version, str):
         advice = f'; write "{kind.api_version}"' if kind else ""
         raise InvalidObject(subject_of(document), "apiVersion", f"is required{advice}")
-    group = _group(api_version)
+    group, meta = _group(api_version), document.get("metadata")
+    is_dumped = isinstance(meta, dict) and meta.get("resourceVersion")
+    if is_dumped and not (kind and group in (kind.group, "extensions")):
+        return None
     # A custom resource's group always has a dot.
-    if "." in group and group not in _OWN_GROUPS:
+    if "." in group and group not in _OWN_GROUPS and not (kind and _is_like(group, kind.group)):
         return None
     if kind:
         problem = f'{quoted(api_version)} has no {name}; write "{kind.api_version}"'
         raise InvalidObject(subject_of(document), "apiVersion", problem)
-    if group in _OWN_GROUPS and (meant := _misspelt_kind(name)):
-        problem = f'{quoted(name)} is not a kind; did you mean "{meant.name}"?'
-        raise InvalidObject(subject_of(document), "kind", problem)
+    meant = _misspelt_kind(name) if group in _OWN_GROUPS else None
+    if meant or not (name.isascii() and name.isalnum()):
+        advice = f'; did you mean "{meant.name}"?' if meant else ""
+        raise InvalidObject(subject_of(document), "kind", f"{quoted(name)} is not a kind{advice}")
     return None
 
 
@@ -159,3 +163,7 @@ def _misspelt_kind(name: str) -> Kind | None:
         return None
     close = difflib.get_close_matches(name[:80].lower(), _SPELLINGS, n=1, cutoff=0.8)
     return _SPELLINGS[close[0]] if close else None
+
+
+def _is_like(group: str, meant: str) -> bool:
+    return difflib.SequenceMatcher(a=group[:80], b=meant).ratio() >= 0.85

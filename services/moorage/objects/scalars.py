@@ -21,6 +21,7 @@ _PERCENTAGE_PATTERN = re.compile(r"0{0,16}(?:100|[0-9]{1,2})%")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WORD_RULE = 'at most 63 letters, digits, "-", "_" or ".", with a letter or digit at each end'
 _REMEMBERED = 1 << 14
+_LONGEST_TIME = 64
 _INT32 = 2**31 - 1
 
 
@@ -93,7 +94,7 @@ def one_of(*choices: str) -> Callable[[object], str]:
 
 def _remembered(check: Callable[[str], str]) -> Callable[[object], str]:
     """Checks each text once. Equal texts also come back as one object, which saves memory."""
-    cached = lru_cache(maxsize=_REMEMBERED)(check)
+    cached = lru_cache(maxsize=_REMEMBERED)(lambda text: check(read_text(text)))
     return lambda value: cached(value if type(value) is str else read_text(value))
 
 
@@ -175,7 +176,7 @@ def _timestamp(timespec: str) -> Callable[[object], str]:
         if not text:
             return text
         try:
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(text if len(text) <= _LONGEST_TIME else "")
             moment = moment.astimezone(UTC) if moment.tzinfo else moment
         except (ValueError, OverflowError):
             raise Disallowed(mismatch(text, "a time such as 2025-01-31T12:00:00Z")) from None

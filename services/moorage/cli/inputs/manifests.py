@@ -126,7 +126,7 @@ def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str
     if isinstance(value, list):
         value = {"kind": "List", "items": value}
     if not isinstance(value, dict):
-        raise InvalidInput(f"{place}: expected a Kubernetes object, not a plain value")
+        raise InvalidInput(f"{place}: expected a Kubernetes object, with a space after each colon")
     kind = value.get("kind")
     if not kind or not isinstance(kind, str):
         raise InvalidInput(f"{place}: kind: is missing, so this is not a Kubernetes object")
