@@ -199,6 +199,14 @@ def test_a_deployment_acts_through_a_replica_set_that_selects_its_hash():
     assert {action.controller for action in cluster.actions} == {("Deployment", "default/web")}
 
 
+def test_a_deployment_keeps_no_replica_set_that_it_had_emptied():
+    cluster = Cluster()
+    for cpu in "123":
+        for replicas in (1, 0):
+            cluster.apply(m.controller("Deployment", "web", cpu, replicas=replicas))
+    assert len(cluster.all("ReplicaSet")) == 1
+
+
 def test_a_paused_deployment_does_not_roll_out():
     cluster = Cluster(m.controller("Deployment", "web", "1"))
     cluster.apply(m.controller("Deployment", "web", "2", paused=True, replicas=2))

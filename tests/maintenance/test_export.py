@@ -34,7 +34,7 @@ async def test_a_restored_cluster_is_the_same_and_goes_on_in_the_same_order(star
     claim = by_name(saved)["PersistentVolumeClaim", "default", "matched"]
     assert claim["spec"]["volumeName"] == "matched"
 
-    await second.schedule(m.node("room-for-two", 201), gangs.queue({"some": "1500m"}, "some")[0])
+    await second.schedule(m.node("room-for-two", 250), gangs.queue({"some": "1500m"}, "some")[0])
     placements = await second.placements()
     later = {
         name[:7] for name in placements if name.startswith(("large", "wait")) and placements[name]
