@@ -97,6 +97,8 @@ class WholeCluster:
         self.client = None
         self.expected_after_flush = 0
         """How many pods the test means to be placed only by the periodic flush."""
+        self.expected_errors = 0
+        """How often the test means a coordinator to reload after an error of its own."""
         self.may_overfill = False
         """For a test that binds pods itself, or shrinks nodes."""
         self.outside_workers = 0

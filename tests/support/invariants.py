@@ -55,6 +55,7 @@ async def check_invariants(cluster):
         assert node.requested.get("pods", 0) == counts[node.name]
         for resource, amount in node.requested.items():
             assert cluster.may_overfill or amount <= node.allocatable.get(resource, 0), node
-    assert not await cluster.metric("moorage_coordinator_reloads_total", cause="error")
+    errors = await cluster.metric("moorage_coordinator_reloads_total", cause="error")
+    assert errors == cluster.expected_errors
     after_flush = await cluster.metric("scheduler_pod_scheduled_after_flush_total")
     assert after_flush == cluster.expected_after_flush

@@ -135,7 +135,8 @@ class Crew:
             try:
                 await self._channels.stub(member.address, WorkerStub).Load(membership)
             except grpc.aio.AioRpcError as error:
-                log.warning("the worker at %s is left out: %s", member.address, error.details())
+                problem = f"could not load its shard: {error.details()}"
+                log.warning("the worker at %s is left out, as it %s", member.address, problem)
                 self._left_out.add(member.address)
                 self._offered = None
                 self._heartbeat.changed.set()

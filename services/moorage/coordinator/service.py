@@ -52,6 +52,8 @@ class Service:
         for cause in ("store", "error"):
             self._reloads.labels(cause)
         self._lease = ""
+        self._next_lease = secrets.token_hex(16)
+        """Kept until it has led, since it may have been granted in a reply that was lost."""
         self._view: View | None = None
         """Once it has loaded."""
         self.leader: Leader | None = None
@@ -88,14 +90,14 @@ class Service:
         view = View(host.store, host.settings.seed)
         await view.load()
         self._view = view
-        lease = secrets.token_hex(16)
-        address, epoch = heartbeat.service.address, view.position.epoch
+        lease, address, epoch = self._next_lease, heartbeat.service.address, view.position.epoch
         while not await presence.acquire(host.store, lease, self._lease, address, epoch):
             await asyncio.sleep(_POLL)
             await view.catch_up()
             await view.forget_buried()
             view.cluster.sweep()
         self._lease = heartbeat.lease = lease
+        self._next_lease = secrets.token_hex(16)
         await view.forget_buried()
         log.info(
             "leading, with %d nodes and %d pods on them",

@@ -18,6 +18,8 @@ from moorage.v1 import scheduler_pb2 as pb
 
 _RECENT_ENTRIES = 32
 _PAUSE = 0.2
+_PATIENCE = 5.0
+"""Seconds for which a watcher may leave a response unread."""
 _EVICTIONS = {"preempted": pb.Evicted.PREEMPTED, "lost": pb.Evicted.NODE_DELETED}
 
 
@@ -82,6 +84,7 @@ async def watch(
     store: Connection, tail: LogTail, start: int | None, namespace: str, selector: Selector
 ) -> AsyncIterator[pb.WatchResponse]:
     epoch, revision = await log.head(store)
+    prefix, loop = f"{namespace}/" if namespace else "", asyncio.get_running_loop()
     tail.watchers += 1
     try:
         if start is not None:
@@ -89,9 +92,19 @@ async def watch(
             await log.entries_after(store, Position("", revision))
         yield pb.WatchResponse(revision=revision)
         while True:
-            for entry in await tail.after(revision):
-                revision = entry.revision
-                yield _response(entry, f"{namespace}/" if namespace else "", selector)
+            backlog = deque(await tail.after(revision))
+            while backlog:
+                revision = backlog[0].revision
+                response = _response(backlog.popleft(), prefix, selector)
+                # gRPC cannot end a call while a message waits, but the rest need not wait with it.
+                deadline = loop.time() + _PATIENCE
+                timer = loop.call_at(deadline, backlog.clear)
+                try:
+                    yield response
+                finally:
+                    timer.cancel()
+                if loop.time() > deadline:
+                    raise Refused(StatusCode.UNAVAILABLE, "the watcher is too slow; watch again")
     except LogGap as gap:
         raise Refused(StatusCode.OUT_OF_RANGE, str(gap)) from None
     finally:

@@ -40,10 +40,11 @@ local function lead(keys, args)
   local refused = refusal(keys[1], '')
   if refused then return refused end
   local meta, leader = keys[1] .. 'meta', keys[1] .. 'leader'
-  local held = redis.call('HGET', meta, 'lease')
+  local held, epoch = unpack(redis.call('HMGET', meta, 'lease', 'epoch'))
+  if args[2] ~= '-' and args[5] ~= epoch then return 0 end
   if held ~= args[1] then
     local may_take = args[2] ~= '-' and (held == args[2] or redis.call('EXISTS', leader) == 0)
-    if not may_take or args[5] ~= redis.call('HGET', meta, 'epoch') then return 0 end
+    if not may_take then return 0 end
     redis.call('HSET', meta, 'lease', args[1], 'take', 0)
   end
   if args[4] == '0' then
