@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SEED ?= 1
+FAULTS ?= 200
 PROGRAMS := redis-server jaeger prometheus grpcurl docker-compose etcd \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3
 
@@ -9,11 +11,12 @@ CONDA_INSTALL = micromamba $(if $(wildcard .tools/conda-meta),install,create) \
 	--yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test soak lint protos tools redis
+.PHONY: help demo test chaos soak lint protos tools redis
 
 help:
 	@echo "make demo     schedule a generated cluster of 3,000 nodes"
 	@echo "make test     run the tests; ARGS='tests/config -x' goes to pytest"
+	@echo "make chaos    kill, pause and cut off real processes under load; SEED=1 FAULTS=200"
 	@echo "make soak     create and delete a million pods, and check that memory is level"
 	@echo "make lint     check style, types and the rules on imports"
 	@echo "make protos   generate the gRPC code from protos/"
@@ -26,6 +29,9 @@ demo: .venv/.installed redis
 
 test: .venv/.installed-dev redis
 	$(BIN)/python -m pytest $(ARGS)
+
+chaos: .venv/.installed-dev redis
+	$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS) $(ARGS)
 
 soak: .venv/.installed-dev redis
 	$(BIN)/python -m benchmarks.soak $(ARGS)

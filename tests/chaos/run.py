@@ -38,6 +38,7 @@ async def run_chaos(folder, seed, faults, count, *, fence=True, say=print):
                 try:
                     recoveries = await _inflict(scene, faults, count, fence, say)
                     async with users.resting():
+                        await _rest(scene)
                         await users.drain()
                 finally:
                     for task in background:
@@ -59,9 +60,15 @@ async def _inflict(scene, faults, count, fence, say):
         recoveries[kind].append(await _recovery(scene, faults[kind]))
         if number % _FAULTS_BETWEEN_RESTS == 0:
             async with users.resting():
-                await users.check_at_rest()
-            rig.check_logs()
+                await _rest(scene)
     return {kind: recoveries[kind] for kind in faults if kind in recoveries}
+
+
+async def _rest(scene):
+    await scene.users.check_at_rest()
+    findings = await scene.users.audit()
+    assert not findings, f"moorage check: {findings}"
+    scene.rig.check_logs()
 
 
 async def _recovery(scene, fault):

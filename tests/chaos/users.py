@@ -10,6 +10,8 @@ import grpc
 from moorage.client import AsyncClient, RevisionExpired, wire
 from moorage.client.connection import connect
 from moorage.client.watching import Cursor
+from moorage.v1.maintenance_pb2 import CheckRequest
+from moorage.v1.maintenance_pb2_grpc import MaintenanceStub
 from moorage.v1.scheduler_pb2 import WatchRequest
 from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 from tests.chaos import world
@@ -120,6 +122,13 @@ class Users:
             for unit in list(filter(self.checker.bound, self.checker.units.values())):
                 await self.retire(unit)
             await self.check_at_rest()
+
+    async def audit(self):
+        """What `moorage check` finds."""
+        channel, calls = connect(grpc.aio, self._servers.partition(",")[0], None, None, False)
+        async with channel:
+            steps = MaintenanceStub(calls).Check(CheckRequest(), wait_for_ready=True)
+            return [f"{step.part}: {each}" async for step in steps for each in step.findings]
 
     async def _work(self, client, turn):
         while True:

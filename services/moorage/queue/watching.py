@@ -104,6 +104,7 @@ async def watch(
                 finally:
                     timer.cancel()
                 if loop.time() > deadline:
+                    backlog.clear()
                     raise Refused(StatusCode.UNAVAILABLE, "the watcher is too slow; watch again")
     except LogGap as gap:
         raise Refused(StatusCode.OUT_OF_RANGE, str(gap)) from None

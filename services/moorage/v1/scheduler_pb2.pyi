@@ -386,7 +386,9 @@ class WatchRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     LABEL_SELECTOR_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
-    """Report what happens after this revision. Unset means from now."""
+    """Report what happens after this revision. Unset means from now, and 0 means since Redis was
+    last started or replaced. Revisions rise, but do not start at 0.
+    """
     namespace: _builtins.str
     """Empty means all namespaces."""
     label_selector: _builtins.str

@@ -138,8 +138,9 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept:
-        list the pods, and watch from the first page's revision.
+        """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept,
+        or Redis has since been restarted or replaced: list the pods, and watch from the first page's
+        revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,8 +48,9 @@ class SchedulerStub:
     List: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListRequest, _scheduler_pb2.ListResponse]
     """Reads the objects of one kind, a page at a time."""
     Watch: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.WatchRequest, _scheduler_pb2.WatchResponse]
-    """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept:
-    list the pods, and watch from the first page's revision.
+    """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept,
+    or Redis has since been restarted or replaced: list the pods, and watch from the first page's
+    revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
     """
     Sync: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SyncRequest, _scheduler_pb2.SyncResponse]
     """Returns once controllers have made or removed the pods that earlier calls imply."""
@@ -82,8 +83,9 @@ class SchedulerAsyncStub(SchedulerStub):
     List: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListRequest, _scheduler_pb2.ListResponse]  # type: ignore[assignment]
     """Reads the objects of one kind, a page at a time."""
     Watch: _aio.UnaryStreamMultiCallable[_scheduler_pb2.WatchRequest, _scheduler_pb2.WatchResponse]  # type: ignore[assignment]
-    """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept:
-    list the pods, and watch from the first page's revision.
+    """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept,
+    or Redis has since been restarted or replaced: list the pods, and watch from the first page's
+    revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
     """
     Sync: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SyncRequest, _scheduler_pb2.SyncResponse]  # type: ignore[assignment]
     """Returns once controllers have made or removed the pods that earlier calls imply."""
@@ -149,8 +151,9 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.WatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scheduler_pb2.WatchResponse], _abc.AsyncIterator[_scheduler_pb2.WatchResponse]]:
-        """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept:
-        list the pods, and watch from the first page's revision.
+        """Streams what happens to pods. Fails with OUT_OF_RANGE if the revision is no longer kept,
+        or Redis has since been restarted or replaced: list the pods, and watch from the first page's
+        revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
         """
 
     @_abc_1.abstractmethod
