@@ -19,6 +19,7 @@ from moorage.v1.internal_pb2_grpc import DispatcherStub, WorkerStub
 log = logging.getLogger(__name__)
 
 _PAUSE = 0.1
+_PROBE_PERIOD = 0.5
 _PROBE_SECONDS = 1.0
 # Long enough for a worker to reload. A service that dies is noticed by its heartbeat instead.
 _DISPATCH_SECONDS = 120
@@ -74,9 +75,7 @@ class Crew:
                 log.warning("a batch got no shortlists and is taken again: %s", error.details())
                 self._failures += 1
                 self._heartbeat.beat_now()
-                if self._admitting is None or self._admitting.done():
-                    # This finds a worker that has a heartbeat, but cannot be reached.
-                    self._begin_admitting()
+                self._call_the_roll()
                 await asyncio.sleep(_PAUSE)
         except asyncio.CancelledError:
             task = asyncio.current_task()
@@ -106,11 +105,14 @@ class Crew:
                 self._admitting.cancel()
 
     async def _probe(self) -> None:
-        """Lets workers that were left out back in, once they answer."""
+        """Looks into a dispatch that hangs, and lets workers back in once they answer."""
         channels = Channels()
         try:
             while True:
-                await asyncio.sleep(_PROBE_SECONDS)
+                call = self._call
+                await asyncio.sleep(_PROBE_PERIOD)
+                if call and call is self._call:
+                    self._call_the_roll()
                 self._left_out &= {service.address for service in self._heartbeat.alive}
                 await channels.keep_only(self._left_out)
                 for address in list(self._left_out):
@@ -121,6 +123,11 @@ class Crew:
                         self._heartbeat.changed.set()
         finally:
             await channels.keep_only(set())
+
+    def _call_the_roll(self) -> None:
+        """Finds any worker that has a heartbeat, but cannot be reached."""
+        if self._admitting is None or self._admitting.done():
+            self._begin_admitting()
 
     def _begin_admitting(self) -> None:
         if self._admitting:
