@@ -24,6 +24,7 @@ class Proxy:
         """Awaited with each request. A response that it returns is sent instead of the server's."""
         self.muted = set()
         """The paths whose watches say nothing more, and are never closed."""
+        self.has_swallowed = False
         self.watches = {}
 
     def writes(self, path_end):
@@ -63,6 +64,7 @@ class Proxy:
 
     async def _unless_muted(self, request):
         if request.path in self.muted:
+            self.has_swallowed = True
             await asyncio.Event().wait()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections import Counter
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from moorage.objects.kinds import KINDS, key_of
 from moorage.objects.quantity import milli
 from moorage.runtime.settings import ANY_LOOPBACK_PORT
 from tests.support import manifests as m
+from tests.support.control_plane import Refused
 from tests.support.processes import PATIENCE_SECONDS
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -44,7 +46,7 @@ def path_of(document):
     if kind in KINDS:
         key = key_of(kind, meta.get("namespace", ""), meta["name"])
         return Resource(kind, document["apiVersion"]).path(key)
-    plural = kind.lower().replace("policy", "policie", kind.endswith("Policy")) + "s"
+    plural = f"{kind.lower()}s".replace("policys", "policies")
     return f"/apis/{document['apiVersion']}/{plural}/{meta['name']}"
 
 
@@ -157,7 +159,35 @@ class Live:
             found = self.condition(name)
             return words in found.get("message", "") and found
 
-        return await self.until(condition, f"{name} to say {words!r}")
+        try:
+            return await self.until(condition, f"{name} to say {words!r}")
+        except AssertionError as error:
+            error.add_note(f"it says {self.condition(name)}")
+            raise
+
+    async def refuse(self, operation, resource, when):
+        """Has the API server refuse the bridge's requests, by CEL. Returns what to remove."""
+        # A policy takes effect a moment later, which only a request can show.
+        name = f"probe-{secrets.token_hex(4)}"
+        probe = self.create(m.pod(name, 0))
+        is_bridge = "request.userInfo.username.endsWith('moorage-bridge')"
+        is_probe = f"request.name == '{name}' && request.dryRun"
+        allowed = f"!({is_probe}) && !({is_bridge} && {when})"
+        self.create(*(documents := _policy(name, operation, resource, allowed)))
+
+        def is_in_force():
+            binding = {"metadata": {"name": name}, "target": {"name": "any"}}
+            try:
+                if operation == "DELETE":
+                    self.plane.request("DELETE", f"{PODS}/{name}?dryRun=All")
+                else:
+                    self.plane.request("POST", f"{PODS}/{name}/binding?dryRun=All", binding)
+            except Refused as refusal:
+                return "not today" in str(refusal)
+
+        await self.until(is_in_force, "the policy to be in force")
+        self.remove(probe)
+        return documents
 
     async def stored(self, kind):
         listing = await self.cluster.client.list_objects(kind)
@@ -176,9 +206,29 @@ class Live:
         await self.cluster.settled(reserved=None)
 
     def _remove_all(self):
-        for path in (*reversed(self._created), PODS, "/api/v1/nodes"):
+        created, self._created = self._created, []
+        for path in (*reversed(created), PODS, "/api/v1/nodes"):
             self.plane.request("DELETE", path, AT_ONCE)
 
 
 def metric(bridge, name, **labels):
     return bridge.metrics.registry.get_sample_value(f"moorage_bridge_{name}", labels) or 0
+
+
+def _policy(name, operation, resource, allowed):
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": [operation],
+        "resources": [resource],
+    }
+    checks = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": allowed, "message": "not today"}],
+    }
+    force = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        head | {"kind": "ValidatingAdmissionPolicy", "spec": checks},
+        head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": force},
+    ]

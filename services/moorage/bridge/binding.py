@@ -5,10 +5,10 @@ import time
 from http import HTTPStatus
 
 from moorage.bridge.cache import Cache, Entry
-from moorage.bridge.errand import Errand, side_by_side
+from moorage.bridge.errand import Errand
 from moorage.bridge.errors import ClusterError, Declined, GivenUp, Unanswered
 from moorage.bridge.notices import Notices
-from moorage.bridge.patience import Patience
+from moorage.bridge.patience import Patience, side_by_side
 from moorage.bridge.reader import Reader
 from moorage.bridge.resources import PODS
 from moorage.bridge.room import require_room

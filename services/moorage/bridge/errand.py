@@ -1,7 +1,7 @@
 """One handover, in terms of the cache, while the bridge carries it out."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from moorage.bridge.cache import Cache, Entry
@@ -91,13 +91,6 @@ class Errand:
         finally:
             for entry in watched:
                 entry.waiters = tuple(w for w in entry.waiters if w is not self._wake)
-
-
-async def side_by_side(steps: Iterable[Awaitable[None]]) -> None:
-    """Raises the first failure only when all have ended, so that no request is cut off."""
-    for failure in await asyncio.gather(*steps, return_exceptions=True):
-        if failure is not None:
-            raise failure
 
 
 def find_pod(cache: Cache, pod: pb.PodReference) -> Entry | None:

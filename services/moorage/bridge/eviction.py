@@ -4,10 +4,11 @@ import asyncio
 from http import HTTPStatus
 
 from moorage.bridge.cache import Cache
-from moorage.bridge.errand import Errand, Victim, side_by_side
+from moorage.bridge.errand import Errand, Victim
 from moorage.bridge.errors import Declined, GivenUp
 from moorage.bridge.events import timestamp
 from moorage.bridge.notices import Notices
+from moorage.bridge.patience import side_by_side
 from moorage.bridge.resources import PODS
 from moorage.bridge.writer import Writer
 

@@ -1,6 +1,7 @@
 """Finds out at the start whether RBAC lets the bridge do its job."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import aclosing
 from http import HTTPStatus
 
@@ -8,6 +9,7 @@ import msgspec
 
 from moorage.bridge.connection import Connection
 from moorage.bridge.errors import ClusterError, Declined
+from moorage.bridge.patience import side_by_side
 from moorage.bridge.reader import Reader
 from moorage.bridge.resources import Resource
 
@@ -24,8 +26,12 @@ _TO_SCHEDULE = (
 )
 
 
-async def require_reading(reader: Reader, resource: Resource) -> None:
+async def require_reading(reader: Reader, resources: Iterable[Resource]) -> None:
     """By trying, since even asking what is allowed is a POST, which a dry run never sends."""
+    await side_by_side(_try_reading(reader, resource) for resource in resources)
+
+
+async def _try_reading(reader: Reader, resource: Resource) -> None:
     page = await reader.get(resource.path(), {"limit": "1"})
     try:
         async with aclosing(reader.watch(resource, page["metadata"]["resourceVersion"])) as watch:

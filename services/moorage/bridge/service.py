@@ -52,8 +52,7 @@ class Bridge:
             )
             self._reader = Reader(connection)
             self._survey = await self._take_survey()
-            for resource in self._survey.resources:
-                await rights.require_reading(self._reader, resource)
+            await rights.require_reading(self._reader, self._survey.resources)
             if settings.schedulers:
                 await rights.require_scheduling(connection)
             await Link(channels, settings.server).check()
@@ -81,7 +80,7 @@ class Bridge:
             if error:
                 raise error
         finally:
-            self.metrics.active.set(0)
+            self.metrics.active.set_function(lambda: 0)
             try:
                 if term.writer:
                     await term.writer.close()

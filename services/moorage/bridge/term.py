@@ -51,7 +51,7 @@ class Term:
             await copier.send_all()
             await link.call("Open", link.term)
             tasks.create_task(copier.run())
-            metrics.active.set(1)
+            metrics.active.set_function(lambda: link.leads)
             log.info(
                 "copied %d nodes and %d pods in %.1f s; %s",
                 len(cache.entries["Node"]),

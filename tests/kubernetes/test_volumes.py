@@ -1,0 +1,113 @@
+import pytest
+
+from moorage.objects.storage import BIND_COMPLETED, SELECTED_NODE
+from tests.support import manifests as m
+from tests.support import volumes as v
+from tests.support.api_proxy import is_binding
+from tests.support.gangs import nodes
+from tests.support.live import pod
+
+CLAIM = m.claim("data", storageClassName="disks")
+
+
+def user(name):
+    return pod(name, volumes=[m.claim_volume("data")])
+
+
+def volume_at(node, **spec):
+    return v.volume("disk", at=(m.HOSTNAME, node), storageClassName="disks", **spec)
+
+
+def selected_node(live):
+    return live.get(CLAIM)["metadata"].get("annotations", {}).get(SELECTED_NODE)
+
+
+def provision(live, node):
+    """What a provisioner and the volume controller do between them."""
+    uid = live.get(CLAIM)["metadata"]["uid"]
+    live.create(volume_at(node, claimRef=v.claim_ref("data", uid=uid)))
+    bound = {"metadata": {"annotations": {BIND_COMPLETED: "yes"}}, "spec": {"volumeName": "disk"}}
+    live.patch(CLAIM, bound)
+
+
+@pytest.fixture
+def volume_controller(plane):
+    plane.start_controllers("persistentvolume-binder")
+    yield
+    plane.stop("controllers")
+
+
+async def test_a_claim_is_bound_before_its_pod(proxy, live, volume_controller):
+    claims = []
+
+    async def note_the_claim(request):
+        if is_binding(request):
+            claims.append(live.get(CLAIM))
+
+    proxy.intercept = note_the_claim
+    live.create(*nodes(3), v.storage_class("disks", v.NO_PROVISIONER), volume_at("n2"), CLAIM)
+    await live.start(proxy.kubeconfig)
+    live.create(user("db"))
+
+    assert await live.node_of("db") == "n2"
+    (claim,) = claims
+    assert claim["spec"]["volumeName"] == "disk"
+    assert BIND_COMPLETED in claim["metadata"]["annotations"]
+
+
+async def test_all_pods_of_a_claim_wait_while_it_is_provisioned(live):
+    live.create(*nodes(3), v.storage_class("disks"), CLAIM)
+    await live.start()
+    live.create(user("db"), user("backup"), pod("later"))
+    node = await live.until(lambda: selected_node(live))
+    await live.node_of("later")
+    assert live.placements() | {"later": None} == {"db": None, "backup": None, "later": None}
+
+    provision(live, node)
+    assert (await live.bound(3)).items() >= {"db": node, "backup": node}.items()
+
+
+async def test_a_provisioner_that_gives_up_has_the_pod_placed_again(live):
+    live.create(*nodes(2), v.storage_class("disks"), CLAIM)
+    await live.start()
+    db = live.create(user("db"))
+    first = await live.until(lambda: selected_node(live))
+
+    live.patch(m.node(first), {"spec": {"unschedulable": True}})
+    live.patch(CLAIM, {"metadata": {"annotations": {SELECTED_NODE: None}}})
+    second = await live.until(lambda: selected_node(live))
+    assert second != first
+    (event,) = await live.until(lambda: live.events(db, "FailedScheduling"))
+    assert "no volume was provisioned for PersistentVolumeClaim default/data" in event["note"]
+
+
+async def test_a_pod_follows_a_volume_that_was_made_elsewhere(live):
+    live.create(*nodes(2), v.storage_class("disks"), CLAIM)
+    await live.start()
+    live.create(user("db"))
+    (elsewhere,) = {"n0", "n1"} - {await live.until(lambda: selected_node(live))}
+
+    provision(live, elsewhere)
+    assert await live.node_of("db") == elsewhere
+
+
+async def test_past_the_time_limit_the_store_has_the_claim_as_it_really_is(live):
+    live.create(*nodes(1), v.storage_class("disks", v.NO_PROVISIONER), volume_at("n0"), CLAIM)
+    live.patch(volume_at("n0"), {"status": {"phase": "Available"}}, "/status")
+    impatient = {"name": "VolumeBinding", "args": {"bindTimeoutSeconds": 1}}
+    await live.cluster.configure(
+        profiles=[{"schedulerName": "moorage", "pluginConfig": [impatient]}]
+    )
+    await live.start()
+    db = live.create(user("db"))
+
+    await live.told("db", "gave up after 1 s of waiting for volumes")
+    reserved = live.get(volume_at("n0"))
+    assert reserved["spec"]["claimRef"]["uid"] == live.get(CLAIM)["metadata"]["uid"]
+    assert reserved["metadata"]["annotations"] == {"pv.kubernetes.io/bound-by-controller": "yes"}
+    live.remove(db)
+
+    async def is_unbound():
+        return "volumeName" not in (await live.stored("PersistentVolumeClaim"))["data"]["spec"]
+
+    await live.until(is_unbound)
