@@ -8,7 +8,7 @@ import pytest
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import PODS
 from moorage.cluster.state import Cluster
-from moorage.framework.ranking import best_position, list_best, number_classes
+from moorage.framework.ranking import Ranking, best_position
 from tests.support.manifests import decoded, node
 
 SIZE = 700
@@ -49,7 +49,8 @@ def test_each_class_is_listed_by_score_then_pods_then_lot(cluster, values, whole
     for position in ranked:
         unlisted[tuple(key[position] for key in keys)].append(rows[position])
 
-    classes, listed = number_classes(keys, feasible), np.zeros(SIZE, np.bool_)
+    ranking, listed = Ranking(nodes, feasible, totals, keys), np.zeros(SIZE, np.bool_)
     for _ in range(max(map(len, unlisted.values())) + 1):
-        expected = [[members.pop(0), len(members)] for members in unlisted.values() if members]
-        assert sorted(list_best(nodes, totals, *classes, listed).tolist()) == sorted(expected)
+        expected = [(members.pop(0), len(members)) for members in unlisted.values() if members]
+        ranking.list_best(listed, entries := [])
+        assert sorted(zip(entries[::2], entries[1::2], strict=True)) == sorted(expected)

@@ -58,7 +58,9 @@ class Census:
         self._cluttered: list[Tally] = []
         self._sweeps = 0
         self.version = 0
-        """Rises when a trait comes or goes, or when counts that were handed out stop being kept."""
+        """Rises when counts that were handed out stop being kept."""
+        self.traits_version = 0
+        """Rises when a trait comes or goes."""
 
     def matching(self, query: Query) -> Tally:
         tally = self._used(query)
@@ -244,7 +246,7 @@ class Census:
                 self._forget(trait)
 
     def _learn(self, trait: Hashable) -> None:
-        self.version += 1
+        self.traits_version += 1
         self._by_trait[trait] = {}
         if isinstance(trait, Term):
             self._terms.add(trait, trait.selector.fixed_namespaces, trait.selector.labels)
@@ -252,7 +254,7 @@ class Census:
             self._ports.setdefault((trait.protocol, trait.number), {})[trait] = None
 
     def _forget(self, trait: Hashable) -> None:
-        self.version += 1
+        self.traits_version += 1
         del self._by_trait[trait]
         if isinstance(trait, Term):
             self._terms.discard(trait)

@@ -38,7 +38,8 @@ class NodeTable:
         self._salt = seed.to_bytes(8, "little")
         self._labels: dict[str, Interned[str]] = {}
         self._derived: dict[Hashable, Any] = {}
-        self._free: list[int] = []
+        self.free_rows: list[int] = []
+        """Those whose node was deleted."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -62,7 +63,7 @@ class NodeTable:
     def delete(self, name: str) -> None:
         row = self.rows.pop(name)
         self._fill(row, None)
-        self._free.append(row)
+        self.free_rows.append(row)
 
     def label(self, key: str) -> Interned[str]:
         """A label's column, which is made on first use and then kept up to date."""
@@ -103,8 +104,8 @@ class NodeTable:
         self.version += 1
 
     def _new_row(self) -> int:
-        if self._free:
-            return self._free.pop()
+        if self.free_rows:
+            return self.free_rows.pop()
         if len(self.objects) == self.capacity:
             self.capacity += self.capacity // 2
             self.present = grown(self.present, self.capacity)

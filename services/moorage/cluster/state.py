@@ -48,7 +48,7 @@ class Cluster:
 
     @property
     def version(self) -> int:
-        """Stays the same for as long as nothing changes but the counts of pods."""
+        """Stays the same for as long as nothing changes but the pods and their traits."""
         return self.nodes.version + self.census.version + self._other_changes
 
     def objects(self, kind: type[Kind]) -> Mapping[str, Kind]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 import numpy as np
 
 from moorage.cluster.arrays import Ids, Ints, Mask
-from moorage.cluster.interned import MISSING, Interned
+from moorage.cluster.interned import Interned
 from moorage.cluster.nodes import NodeTable
 
 _MAX_DOMAIN_COUNTS = 16
@@ -14,14 +14,16 @@ _MAX_DOMAIN_COUNTS = 16
 class DomainCounts:
     """A tally summed over the eligible nodes that share a value of one label."""
 
-    def __init__(self, tally: "Tally", label: Interned[str], eligible: Mask | None) -> None:
+    __slots__ = ("_domains", "counted", "label", "sums", "tally")
+
+    def __init__(self, tally: "Tally", label: Interned[str], counted: Ids) -> None:
         self.tally = tally
         self.label = label
-        self.counted: Ids = label.ids if eligible is None else label.ids * eligible
+        self.counted: Ids = counted
         """The domain to which each node's pods add, or MISSING."""
-        sums = np.bincount(self.counted, tally.by_node, label.id_limit)
-        self.sums: Ints = sums.astype(np.int64)
-        self.sums[MISSING] = 0
+        self.sums: Ints = np.zeros(label.id_limit, np.int64)
+        if tally.total:
+            self.sums[1:] = np.bincount(counted, tally.by_node, label.id_limit)[1:]
         self._domains: Ints | None = None
 
     @property
@@ -47,8 +49,13 @@ class Tally:
         """Valid until a node changes. `rule` must identify the nodes that `eligible` picks."""
         counts = self._by_domain.get((key, rule))
         if counts is None:
-            mask = None if eligible is None else eligible()
-            counts = self._by_domain[key, rule] = DomainCounts(self, self._nodes.label(key), mask)
+            label = self._nodes.label(key)
+            counted = label.ids
+            if eligible is not None:
+                counted = self._nodes.derived(
+                    ("domains", key, rule), lambda: label.ids * eligible()
+                )
+            counts = self._by_domain[key, rule] = DomainCounts(self, label, counted)
         return counts
 
     def domain_counts(self) -> Iterable[DomainCounts]:

@@ -9,13 +9,14 @@ from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
 from moorage.config.model import Point
-from moorage.framework import ranking
 from moorage.framework.diagnosis import Diagnosis
-from moorage.framework.plugin import Refusal, Uniform, Unschedulable
-from moorage.framework.preparation import Prepared, prepare
-from moorage.framework.profiles import Pipeline, PluginError, Stage
+from moorage.framework.plugin import Refusal
+from moorage.framework.preparation import Preparation, Prepared
+from moorage.framework.profiles import Pipeline, Stage
 from moorage.framework.stopwatch import Times, clock
 from moorage.objects.shape import PodShape
+
+_PRE_FILTER = Point.PRE_FILTER
 
 
 class Judge:
@@ -24,33 +25,34 @@ class Judge:
     Any method raises PluginError if a plugin fails.
     """
 
-    __slots__ = ("_scorers", "cluster", "filters", "named", "pipeline", "pod", "uniform", "veto")
+    __slots__ = (
+        "_preparation",
+        "_scorers",
+        "_uniform",
+        "cluster",
+        "filters",
+        "named",
+        "pipeline",
+        "pod",
+        "veto",
+    )
 
     def __init__(self, pod: PodShape, pipeline: Pipeline, cluster: Cluster, times: Times) -> None:
         self.pod = pod
         self.pipeline = pipeline
         self.cluster = cluster
-        self.filters, self.veto = prepare(
-            pod, pipeline, pipeline.pre_filters, pipeline.filters, cluster, times
-        )
+        self._preparation = Preparation.of(pod, pipeline, cluster)
+        self.filters, self.veto = self._preparation.filters(pod, times)
         self.named: tuple[str, Ints] | None = None
         """A plugin that narrowed the search, and the only rows worth filtering."""
-        self.uniform: list[Prepared] = []
+        self._uniform: Sequence[Prepared] = ()
         self._scorers: list[Prepared] | None = None
-        while self.filters and self.filters[0][0].point is Point.PRE_FILTER:
+        while self.filters and self.filters[0][0].point is _PRE_FILTER:
             self._narrow(*self.filters.pop(0))
 
     def scorers(self, times: Times) -> list[Prepared]:
         if self._scorers is None:
-            pipeline = self.pipeline
-            scorers, veto = prepare(
-                self.pod, pipeline, pipeline.pre_scorers, pipeline.scorers, self.cluster, times
-            )
-            if veto:
-                raise PluginError.of(veto.plugin, Point.PRE_SCORE, Unschedulable(veto.reason))
-            self._scorers = []
-            for prepared in scorers:
-                (self.uniform if type(prepared[1]) is Uniform else self._scorers).append(prepared)
+            self._scorers, self._uniform = self._preparation.scorers(self.pod, times)
         return self._scorers
 
     def classes_hold(self, times: Times) -> bool:
@@ -63,17 +65,19 @@ class Judge:
         return True
 
     def filter(self, nodes: NodeSet, times: Times, only: Sequence[Prepared] | None = None) -> Mask:
-        feasible = nodes.present()
+        """Do not change the result in place, since it may be a plugin's own array."""
+        feasible = nodes.present() if self.cluster.nodes.free_rows else None
         started = clock()
         for stage, state in self.filters if only is None else only:
             try:
-                feasible &= stage.call(state, nodes)
+                passes = stage.call(state, nodes)
+                feasible = passes if feasible is None else feasible & passes
             except Exception as error:
                 raise stage.failed(error) from error
             now = clock()
             times[stage.slot] += now - started
             started = now
-        return feasible
+        return nodes.present() if feasible is None else feasible
 
     def filters_of(self, plugins: Container[str]) -> list[Prepared]:
         return [prepared for prepared in self.filters if prepared[0].name in plugins]
@@ -81,25 +85,28 @@ class Judge:
     def totals(
         self, nodes: NodeSet, feasible: Mask, times: Times, only: Sequence[Prepared] | None = None
     ) -> Ints:
-        """The weighted sum of the scores that can differ between nodes."""
+        """The weighted sum of the scores that can differ between nodes. Likewise not to change."""
         scorers = self.scorers(times) if only is None else only
-        totals = np.zeros(nodes.size, np.int64)
+        totals: Ints | None = None
         started = clock()
         for stage, state in scorers:
             try:
-                ranking.add_weighted(totals, stage.call(state, nodes, feasible), stage.weight)
+                scores = stage.call(state, nodes, feasible)
+                if stage.weight != 1:
+                    scores = scores * stage.weight
+                totals = scores if totals is None else totals + scores
             except Exception as error:
                 raise stage.failed(error) from error
             now = clock()
             times[stage.slot] += now - started
             started = now
-        return totals
+        return np.zeros(nodes.size, np.int64) if totals is None else totals
 
     def scores(self, nodes: NodeSet, feasible: Mask, times: Times) -> Iterator[tuple[str, Ints]]:
         """Each plugin's weighted scores."""
         for prepared in self.scorers(times):
             yield prepared[0].name, self.totals(nodes, feasible, times, [prepared])
-        for stage, uniform in self.uniform:
+        for stage, uniform in self._uniform:
             yield stage.name, np.full(nodes.size, uniform.score * stage.weight)
 
     def diagnose(self, nodes: NodeSet, times: Times) -> Diagnosis:

@@ -40,18 +40,21 @@ class Listing:
         self._distinct_ends: list[int] = np.searchsorted(firsts, ends).tolist()
         self._positions = np.arange(len(self._rows))
         self._position_of = {row: at for at, row in enumerate(self._distinct.tolist())}
-        self._copy = self._copy_resources()
+        self._listed = _Listed(cluster, self._distinct)
+        self._listed.copy = self._copy_resources()
 
     def __len__(self) -> int:
         return len(self._distinct)
 
     def up_to(self, turn: int) -> NodeSet:
-        """The nodes listed for this pod or an earlier one."""
+        """The nodes listed for this pod or an earlier one. Valid until the next call."""
         start, end = self._distinct_ends[turn], self._distinct_ends[turn + 1]
-        nodes = _Listed(self._cluster, self._distinct[:end])
-        nodes.copy = self._copy
-        rests = self._rests[self._ends[turn] : self._ends[turn + 1]]
-        nodes.unlisted = self._positions[start:end], rests
+        nodes = self._listed
+        nodes.rows, nodes.size = self._distinct[:end], end
+        nodes.unlisted = (
+            self._positions[start:end],
+            self._rests[self._ends[turn] : self._ends[turn + 1]],
+        )
         return nodes
 
     def own(self, turn: int) -> NodeSet:
@@ -64,10 +67,10 @@ class Listing:
     def refresh(self, node: str) -> None:
         """Call it whenever the pods on a node have changed."""
         row, requested = self._cluster.nodes.rows[node], self._cluster.resources.requested
-        if len(requested) != len(self._copy[1]):
-            self._copy = self._copy_resources()
+        if len(requested) != len(copy := self._listed.copy[1]):
+            self._listed.copy = self._copy_resources()
         elif (position := self._position_of.get(row)) is not None:
-            self._copy[1][:, position] = requested[:, row]
+            copy[:, position] = requested[:, row]
 
     def _copy_resources(self) -> tuple[Ints, Ints, None]:
         table, rows = self._cluster.resources, self._distinct

@@ -58,8 +58,11 @@ class _Merger:
         self._cluster = profiles.cluster
         self._listing = listing
         self._plan = plan
-        self._cluster_size = cluster_size
         self._judges: dict[PodShape, tuple[Judge, bool]] = {}
+        self._samples = {
+            name: profile.sampling.nodes_to_find(cluster_size) < cluster_size
+            for name, profile in profiles.config.profiles.items()
+        }
         self._failures: dict[PodShape, Failure] = {}
         """Since the last placement, so that a run of replicas is diagnosed once."""
         self._lists_are_exact = True
@@ -86,8 +89,7 @@ class _Merger:
             self._judges[shape] = judge, not judge.veto and judge.classes_hold(times)
         judge, is_listed = self._judges[shape]
 
-        sampling = judge.pipeline.profile.sampling
-        is_sampled = sampling.nodes_to_find(self._cluster_size) < self._cluster_size
+        is_sampled = self._samples[shape.profile]
         needs_exact_lists = is_listed and not is_sampled
         if is_listed and (is_sampled or self._lists_are_exact):
             if judge.named:

@@ -5,67 +5,115 @@ from typing import Any, NamedTuple
 from moorage.cluster.state import Cluster
 from moorage.config.model import Point
 from moorage.framework.diagnosis import Veto
-from moorage.framework.plugin import Unschedulable
-from moorage.framework.profiles import Pipeline, Stage
+from moorage.framework.plugin import Uniform, Unschedulable
+from moorage.framework.profiles import Pipeline, PluginError, Stage
 from moorage.framework.stopwatch import Times, clock
 from moorage.objects.shape import PodShape
 
 Prepared = tuple[Stage, Any]
 """A stage that has something to do for the pod, with its state."""
 
-_MAX_REUSED = 4096
+_MAX_PREPARATIONS = 4096
+# Looking a member up in its enum costs as much as a call.
+_PRE_ENQUEUE = Point.PRE_ENQUEUE
 
 
-class _Reusable(NamedTuple):
+class _Shared(NamedTuple):
     states: dict[str, Any]
     veto: Veto | None
     to_run: list[Stage]
     """The preparing stages that each shape needs anew."""
     unskipped: list[Stage]
-    """The stages that follow, without those that the reused states skip."""
+    """The stages that follow, without those that the shared states skip."""
+    uniform: list[Prepared]
 
 
-def prepare(
-    pod: PodShape,
-    pipeline: Pipeline,
-    preparers: list[Stage],
-    stages: list[Stage],
-    cluster: Cluster,
-    times: Times,
-) -> tuple[list[Prepared], Veto | None]:
-    """Pairs the stages with the states that the preparers give, and leaves out those skipped."""
-    if pipeline.reused_version != cluster.version or len(pipeline.reused) > _MAX_REUSED:
-        pipeline.reused, pipeline.reused_version = {}, cluster.version
-    key = pod.rules or pod, id(preparers)
-    reusable = pipeline.reused.get(key)
-    if reusable is None:
-        reusable = pipeline.reused[key] = _reusable(pod, preparers, stages, times)
-    shared, shared_veto, to_run, unskipped = reusable
-    states = shared.copy()
-    if veto := _run(to_run, pod, states, times) or shared_veto:
-        return [], veto
-    return [(s, state) for s in unskipped if (state := states.get(s.name, pod)) is not None], None
+class Preparation:
+    """What all pods of one profile that differ only in their requests have in common."""
+
+    __slots__ = ("_filtering", "_pipeline", "_scoring", "_terms", "_traits_version")
+
+    def __init__(self, pod: PodShape, pipeline: Pipeline, cluster: Cluster) -> None:
+        self._pipeline = pipeline
+        self._filtering: _Shared | None = None
+        self._scoring: _Shared | None = None
+        self._traits_version = cluster.census.traits_version
+        self._terms = cluster.census.terms_matching(pod)
+
+    @staticmethod
+    def of(pod: PodShape, pipeline: Pipeline, cluster: Cluster) -> "Preparation":
+        known, version = pipeline.preparations, cluster.version
+        if pipeline.prepared_at != version or len(known) > _MAX_PREPARATIONS:
+            known.clear()
+            pipeline.prepared_at = version
+        found: Preparation | None = known.get(pod.rules or pod)
+        if found is None or (
+            found._traits_version != cluster.census.traits_version
+            and not found._outlasts_traits(pod, cluster)
+        ):
+            found = known[pod.rules or pod] = Preparation(pod, pipeline, cluster)
+        return found
+
+    def filters(self, pod: PodShape, times: Times) -> tuple[list[Prepared], Veto | None]:
+        if self._filtering is None:
+            pipeline = self._pipeline
+            self._filtering = _share(pod, pipeline.pre_filters, pipeline.filters, times)
+        shared, shared_veto, to_run, unskipped, _ = self._filtering
+        states = shared.copy()
+        if veto := _run(to_run, pod, states, times) or shared_veto:
+            return [], veto
+        prepared = []
+        for stage in unskipped:
+            if (state := states.get(stage.name, pod)) is not None:
+                prepared.append((stage, state))
+        return prepared, None
+
+    def scorers(self, pod: PodShape, times: Times) -> tuple[list[Prepared], list[Prepared]]:
+        """Those whose scores can differ between nodes, and those whose state is a Uniform."""
+        if self._scoring is None:
+            pipeline = self._pipeline
+            self._scoring = _share(pod, pipeline.pre_scorers, pipeline.scorers, times)
+        shared, shared_veto, to_run, unskipped, uniform = self._scoring
+        states = shared.copy()
+        if veto := _run(to_run, pod, states, times) or shared_veto:
+            raise PluginError.of(veto.plugin, Point.PRE_SCORE, Unschedulable(veto.reason))
+        prepared = []
+        for stage in unskipped:
+            state = states.get(stage.name, pod)
+            if type(state) is Uniform:
+                uniform = [*uniform, (stage, state)]
+            elif state is not None:
+                prepared.append((stage, state))
+        return prepared, uniform
+
+    def _outlasts_traits(self, pod: PodShape, cluster: Cluster) -> bool:
+        """Traits come and go all the time, and most are nothing to this pod."""
+        self._traits_version = cluster.census.traits_version
+        has_only_terms = len(pod.traits) == len(pod.terms)
+        return has_only_terms and self._terms == cluster.census.terms_matching(pod)
 
 
-def _reusable(
-    pod: PodShape, preparers: list[Stage], stages: list[Stage], times: Times
-) -> _Reusable:
-    states: dict[str, Any] = {}
-    to_run, veto = [], None
+def _share(pod: PodShape, preparers: list[Stage], stages: list[Stage], times: Times) -> _Shared:
+    to_run, reusable = [], []
     for stage in preparers:
-        if stage.point is Point.PRE_ENQUEUE or not _can_reuse(stage, pod):
-            to_run.append(stage)
-        elif veto := _run([stage], pod, states, times):
-            break
-    unskipped = [stage for stage in stages if states.get(stage.name, pod) is not None]
-    return _Reusable(states, veto, to_run, unskipped)
-
-
-def _can_reuse(stage: Stage, pod: PodShape) -> bool:
-    try:
-        return stage.plugin.can_reuse(pod)
-    except Exception as error:
-        raise stage.failed(error) from error
+        try:
+            can_reuse = stage.point is not _PRE_ENQUEUE and stage.plugin.can_reuse(pod)
+        except Exception as error:
+            raise stage.failed(error) from error
+        (reusable if can_reuse else to_run).append(stage)
+    states: dict[str, Any] = {}
+    if veto := _run(reusable, pod, states, times):
+        # Only a plugin that comes earlier can give the pod another reason.
+        last = next(stage for stage in reusable if stage.name == veto.plugin)
+        to_run = [stage for stage in preparers[: preparers.index(last)] if stage in to_run]
+    unskipped, uniform = [], []
+    for stage in stages:
+        state = states.get(stage.name, pod)
+        if type(state) is Uniform:
+            uniform.append((stage, state))
+        elif state is not None:
+            unskipped.append(stage)
+    return _Shared(states, veto, to_run, unskipped, uniform)
 
 
 def _run(stages: list[Stage], pod: PodShape, states: dict[str, Any], times: Times) -> Veto | None:
@@ -75,10 +123,10 @@ def _run(stages: list[Stage], pod: PodShape, states: dict[str, Any], times: Time
             state = stage.call(pod)
         except Unschedulable as refusal:
             times[stage.slot] += clock() - started
-            return Veto(stage.name, str(refusal), gated=stage.point is Point.PRE_ENQUEUE)
+            return Veto(stage.name, str(refusal), gated=stage.point is _PRE_ENQUEUE)
         except Exception as error:
             raise stage.failed(error) from error
-        if stage.point is not Point.PRE_ENQUEUE:
+        if stage.point is not _PRE_ENQUEUE:
             states[stage.name] = state
         now = clock()
         times[stage.slot] += now - started

@@ -1,7 +1,8 @@
 """A configuration's profiles, with their plugins made for one cluster."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -21,7 +22,8 @@ class PluginError(Exception):
         return cls(f'running {point} plugin "{plugin}": {type(error).__name__}: {error}')
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Stage:
     """One plugin at one extension point."""
 
     name: str
@@ -59,9 +61,9 @@ class Pipeline:
         at = profile.plugins
         self.profile = profile
         self.plugins = plugins
-        self.reused: dict[object, Any] = {}
-        self.reused_version = -1
-        """For judges to keep what they can reuse, until the cluster has another version."""
+        self.preparations: dict[object, Any] = {}
+        self.prepared_at = -1
+        """What framework/preparation.py keeps, and the cluster's version at which it holds."""
         # A filter or a scorer cannot do without its state, even if a profile lists it alone.
         self.pre_filters = stages(Point.PRE_ENQUEUE, "pre_enqueue") + stages(
             Point.PRE_FILTER, "pre_filter", at[Point.PRE_FILTER] + at[Point.FILTER]

@@ -18,28 +18,34 @@ def best_position(nodes: NodeSet, feasible: Mask, totals: Ints) -> int:
     return _best(totals, feasible, nodes.rows, cluster.resources.requested, cluster.nodes.lots)
 
 
-def number_classes(keys: ClassKeys, feasible: Mask) -> tuple[Ids, int]:
-    """Each feasible node's class and -1 for the others, and how many classes there are."""
-    classes, count = np.empty(len(feasible), np.int32), 1
-    _one_class(classes, feasible)
-    for key in keys:
-        count = _split(classes, count, np.ascontiguousarray(key, np.int64))
-    return classes, count
+class Ranking:
+    """The feasible nodes for one shape of pod, in classes, with their node-local scores."""
 
+    __slots__ = ("_classes", "_count", "_feasible", "_nodes", "_totals")
 
-def list_best(nodes: NodeSet, totals: Ints, classes: Ids, count: int, listed: Mask) -> Ints:
-    """Marks each class's best unlisted row as listed. Returns those, and what remains of each."""
-    cluster = nodes.cluster
-    requested, lots = cluster.resources.requested, cluster.nodes.lots
-    if count == 1 and nodes.rows is None:
-        return _list_best_of_shard(totals, classes, listed, requested, lots)
-    return _list_best(totals, classes, count, nodes.rows, listed, requested, lots)
+    def __init__(self, nodes: NodeSet, feasible: Mask, totals: Ints, keys: ClassKeys) -> None:
+        self._nodes, self._feasible, self._totals, self._count = nodes, feasible, totals, 1
+        self._classes: Ids | None = None
+        """Each feasible node's class, and -1 for the others. None if a whole shard is one class."""
+        if keys or nodes.rows is not None:
+            classes = np.empty(len(feasible), np.int32)
+            _one_class(classes, feasible)
+            for key in keys:
+                self._count = _split(classes, self._count, np.ascontiguousarray(key, np.int64))
+            if self._count > 1 or nodes.rows is not None:
+                self._classes = classes
 
-
-@kernel("Ints, Ints, int64")
-def add_weighted(totals: Ints, scores: Ints, weight: int) -> None:
-    for i in range(len(totals)):
-        totals[i] += scores[i] * weight
+    def list_best(self, listed: Mask, entries: list[int]) -> None:
+        """Marks each class's best unlisted row. Appends it, and how many of its class remain."""
+        totals, nodes = self._totals, self._nodes
+        requested, lots = nodes.cluster.resources.requested, nodes.cluster.nodes.lots
+        if self._classes is not None:
+            found = _list_best(
+                totals, self._classes, self._count, nodes.rows, listed, requested, lots
+            )
+            entries += found.tolist()
+        elif (best := _list_best_of_shard(totals, self._feasible, listed, requested, lots))[0] >= 0:
+            entries += best
 
 
 @kernel("Ids, Mask, boolean")
@@ -134,36 +140,36 @@ def _list_best(
             tie <= ties[number] and (tie < ties[number] or lots[row] < lots[best_rows[number]])
         ):
             best_rows[number], highest[number], ties[number] = row, totals[i], tie
-    entries = np.empty((count, 2), np.int64)
+    entries = np.empty(2 * count, np.int64)
     found = 0
     for each in range(count):
         if sizes[each]:
             listed[best_rows[each]] = True
-            entries[found, 0], entries[found, 1] = best_rows[each], sizes[each] - 1
-            found += 1
+            entries[found], entries[found + 1] = best_rows[each], sizes[each] - 1
+            found += 2
     return entries[:found]
 
 
-@kernel("Ints, Ids, Mask, int64[:, ::1], Ints")
+@kernel("Ints, Mask, Mask, int64[:, ::1], Ints")
 def _list_best_of_shard(
-    totals: Ints, classes: Ids, listed: Mask, requested: Ints, lots: Ints
-) -> Ints:
+    totals: Ints, feasible: Mask, listed: Mask, requested: Ints, lots: Ints
+) -> tuple[int, int]:
     """The commonest case of `_list_best`. Loops that vectorise rule out most blocks."""
     best, highest, best_tie, size = -1, 0, _LAST, 0
-    marks = listed.view(np.uint8)
+    passes, marks = feasible.view(np.uint8), listed.view(np.uint8)
     for start in range(0, len(totals), _BLOCK):
         end = min(start + _BLOCK, len(totals))
-        scores, numbers, taken = totals[start:end], classes[start:end], marks[start:end]
+        scores, fits, taken = totals[start:end], passes[start:end], marks[start:end]
         top = -1
         for i in range(len(scores)):
-            is_open = (numbers[i] >= 0) & (taken[i] == 0)
+            is_open = fits[i] > taken[i]
             size += 1 if is_open else 0
             top = max(top, scores[i] if is_open else -1)
         if top < highest:
             continue
         pods, own_lots, tie = requested[PODS, start:end], lots[start:end], _LAST
         for i in range(len(scores)):
-            is_top = (numbers[i] >= 0) & (taken[i] == 0) & (scores[i] == top)
+            is_top = (fits[i] > taken[i]) & (scores[i] == top)
             rough = _rough(pods[i], own_lots[i])
             tie = min(tie, rough if is_top else _LAST)
         if top == highest and tie > best_tie:
@@ -173,10 +179,8 @@ def _list_best_of_shard(
         for i in range(len(scores)):
             if _rough(pods[i], own_lots[i]) != tie or scores[i] != top:
                 continue
-            if numbers[i] >= 0 and not taken[i] and (best < 0 or own_lots[i] < lots[best]):
+            if fits[i] > taken[i] and (best < 0 or own_lots[i] < lots[best]):
                 best = start + i
-    entries = np.empty((min(size, 1), 2), np.int64)
     if size:
         listed[best] = True
-        entries[0, 0], entries[0, 1] = best, size - 1
-    return entries
+    return best, size - 1

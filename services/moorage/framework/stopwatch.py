@@ -25,6 +25,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.slots: list[str] = []
         """`Point/Plugin` for each slot."""
+        self._blank = array("q", [0] * FIRST_SLOT)
         self._laps: list[array[int]] = []
         self._running = untimed()
         self._since = 0
@@ -33,11 +34,12 @@ class Stopwatch:
         name = f"{point}/{plugin}"
         if name not in self.slots:
             self.slots.append(name)
+            self._blank.append(0)
         return FIRST_SLOT + self.slots.index(name)
 
     def next_pod(self) -> Times:
         """A pod's turn lasts until the next one's, or until `stop`."""
-        times, now = array("q", bytes(8 * (FIRST_SLOT + len(self.slots)))), clock()
+        times, now = self._blank[:], clock()
         self._running[TURN] = now - self._since
         self._running, self._since = times, now
         self._laps.append(times)

@@ -21,10 +21,13 @@ def domain_classes(
     """
     keys: dict[object, NDArray[Any]] = {}
     for key, by_domain in counts:
-        if key not in keys:
-            domains = nodes.take(by_domain.label.ids)
-            keys[key] = domains != MISSING if key == HOSTNAME else domains
-        if key == HOSTNAME and by_domain.tally.total:
+        label = by_domain.label
+        if key != HOSTNAME:
+            keys[key] = nodes.take(label.ids)
+            continue
+        if label.rows_with_value < len(nodes.cluster.nodes):
+            keys[key] = nodes.take(label.ids) != MISSING
+        if by_domain.tally.total:
             keys[by_domain] = nodes.domain_count(by_domain)
     return list(keys.values())
 

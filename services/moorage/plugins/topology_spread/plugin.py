@@ -108,8 +108,9 @@ class PodTopologySpread(Plugin):
 
     def score_classes(self, state: _Spread, nodes: NodeSet) -> ClassKeys:
         # A host scores by its own pods, even those that its domain's count leaves out.
-        on_host = [nodes.count(r.counts.tally) for r in state.rules if r.constraint.key == HOSTNAME]
-        return [*self.filter_classes(state, nodes), *on_host]
+        on_host = [rule.counts.tally for rule in state.rules if rule.constraint.key == HOSTNAME]
+        counts = [nodes.count(tally) for tally in on_host if tally.total]
+        return [*self.filter_classes(state, nodes), *counts]
 
     def classes_hold(self, state: _Spread) -> bool:
         keys = [rule.constraint.key for rule in state.rules if rule.constraint.hard]
