@@ -38,7 +38,7 @@ Start = Callable[[ControlPlane], AbstractContextManager[Processes]]
 @dataclass
 class Result:
     start_up: float
-    """Seconds from starting the scheduler to its first binding."""
+    """Seconds from starting kube-scheduler, or the bridge, to the first binding."""
     binding: float
     """Seconds from the first binding to the last."""
     with_events: float
@@ -131,8 +131,8 @@ def measure(plane: ControlPlane, scheduler: str, start: Start, pods: int) -> Res
 
     servers = {name: [plane.processes[name].pid] for name in ("apiserver", "etcd")}
     version = plane.request("GET", f"{namespace}/pods?limit=1")["metadata"]["resourceVersion"]
-    started = time.perf_counter()
     with start(plane) as own, closing(bindings(plane, f"{namespace}/pods", version)) as names:
+        started = time.perf_counter()
         bound = {next(names)}
         first, before = time.perf_counter(), cpu_seconds(servers | own)
         while len(bound) < pods:
@@ -168,7 +168,10 @@ def main() -> None:
         assert count(plane, "/api/v1/pods") == 0
         ours = measure(plane, "moorage", moorage, size.pods)
         report("Moorage", ours, size.pods)
-    print(f"Moorage binds {theirs.binding / ours.binding:.2f} times as fast")
+    print(
+        f"Moorage binds {theirs.binding / ours.binding:.2f} times as fast, "
+        f"and {theirs.with_events / ours.with_events:.2f} times with the events"
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,13 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: moorage}
+          matchLabelKeys: [app.kubernetes.io/component]
       containers:
         - name: moorage
           image: moorage
