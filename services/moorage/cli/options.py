@@ -126,7 +126,9 @@ ServiceSettings = Annotated[Settings, Group(_service_settings)]
 class _Server:
     """A queue service, and how to call it."""
 
-    server: ServerAddress = DEFAULT_ADDRESS
+    server: Annotated[
+        str, _option("server", "HOST:PORT", "Queue services, with commas between them.", "-s")
+    ] = DEFAULT_ADDRESS
     request_timeout: Annotated[
         float,
         _option(

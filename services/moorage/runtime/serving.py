@@ -36,6 +36,9 @@ _SERVER_OPTIONS = (
     # Callers ping to see that this service still runs.
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.http2.max_ping_strikes", 0),
+    # By default a watcher that froze or vanished is kept for two hours.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
 )
 _EVERY_ADDRESS = ("0.0.0.0", "[::]")
 
