@@ -58,7 +58,7 @@ class ResourceTable:
         """
         if len(self.allocatable) < self._lines_in_use + max(_SPARE_LINES, self._lines_in_use // 2):
             return None
-        is_kept = self.allocatable.any(axis=1) | self.requested.any(axis=1)
+        is_kept = np.count_nonzero(self.allocatable | self.requested, axis=1) > 0
         is_kept[: UNKNOWN + 1] = True
         kept, numbers = np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1).tolist()
         self.lines = {name: numbers[line] for name, line in self.lines.items() if is_kept[line]}

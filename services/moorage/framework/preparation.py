@@ -94,7 +94,8 @@ class Preparation:
 
 
 def _share(pod: PodShape, preparers: list[Stage], stages: list[Stage], times: Times) -> _Shared:
-    to_run, reusable = [], []
+    to_run: list[Stage] = []
+    reusable: list[Stage] = []
     for stage in preparers:
         try:
             can_reuse = stage.point is not _PRE_ENQUEUE and stage.plugin.can_reuse(pod)

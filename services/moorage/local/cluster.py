@@ -90,6 +90,11 @@ class LocalCluster:
         """By role, "redis" and "supervisor" included. Complete once the cluster is ready."""
         return dict(self._launcher.pids)
 
+    @property
+    def redis_url(self) -> str:
+        """For services that are to join. Only once the cluster is ready."""
+        return self._plan.redis or str(self._launcher.wait_for("redis")[0]["address"])
+
     def wait_ready(self) -> Addresses:
         """Returns when every worker serves its shard."""
         if self._addresses is None:

@@ -1,9 +1,11 @@
 """Runs one service as the whole of a process."""
 
 import asyncio
+import ctypes
 import gc
 import importlib
 import logging
+import platform
 import signal
 from collections.abc import Callable
 from typing import get_args
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # Scheduling makes millions of short-lived objects and next to no cycles.
 _GC_THRESHOLDS = (100_000, 20, 100)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 16 * 2**20
 
 
 def service_of(role: Role) -> MakeService:
@@ -45,9 +48,19 @@ def run(role: Role, settings: Settings, ready: Callable[[str, str], None] | None
     make = service_of(role)
     if role != "queue":
         load_kernels()
+    _keep_freed_memory()
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
     uvloop.run(_run(role, make, settings, ready))
+
+
+def _keep_freed_memory() -> None:
+    """Each pod makes and frees arrays as long as a shard. By default glibc gives their memory back
+    to the system each time, and the page faults then cost more than the arithmetic.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
 
 
 async def _run(

@@ -63,7 +63,7 @@ class Replica:
                 self._stored_config = stored.config if stored else None
                 self.configure(Profiles(self._config(), self.cluster, find_plugin))
             elif change.kind == MIRROR_KIND:
-                self._set_mirror(change.stored and decode_mirror(change.stored.manifest))
+                self._set_mirror(decode_mirror(change.stored.manifest) if change.stored else None)
             elif change.kind == HANDOVER_KIND:
                 continue
             elif change.stored is None:

@@ -1,6 +1,7 @@
 """Stores objects as a Kubernetes cluster has them. Its API server has already admitted them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -30,8 +31,7 @@ async def copy(
         copier = _Copier(current, objects, jobs)
         for kind, key in gone:
             copier.delete(kind, key)
-        first = current.reading.sequence
-        await paced(copier.put(obj, first + index) for index, obj in enumerate(objects))
+        await paced(map(copier.put, objects, count(current.reading.sequence)))
         try:
             if not (copier.transaction and (await copier.transaction.write(connection)).conflicts):
                 return
@@ -62,15 +62,16 @@ class _Copier:
 
     def put(self, obj: Object, sequence: int) -> None:
         if isinstance(obj, Pod):
-            return self._put_pod(obj, sequence)
+            self._put_pod(obj, sequence)
+            return
         found = self._reading.objects.get((obj.kind, obj.key))
         if found and (old := load_stored(obj.kind, found)).metadata.uid == obj.metadata.uid:
             if _is_same(obj, old):
-                return None
+                return
             sequence = records.decode_stored(found).order
         self.transaction.admits_work |= not found
         self.transaction.expect(keys.objects(obj.kind), obj.key, found)
-        return writing.put_object(self.transaction, obj.kind, obj.key, encode(obj), sequence)
+        writing.put_object(self.transaction, obj.kind, obj.key, encode(obj), sequence)
 
     def _put_pod(self, pod: Pod, sequence: int) -> None:
         transaction, now = self.transaction, self._reading.now
@@ -78,7 +79,8 @@ class _Copier:
         old = self._reading.pods.get(pod.key)
         standing = _standing(pod, self._mirror, self._job_labels.get(_job_key(pod), {}))
         if old and old.record.uid == pod.metadata.uid:
-            return self._update_pod(pod, old, sequence, standing)
+            self._update_pod(pod, old, sequence, standing)
+            return
         if old:
             writing.remove_pod(transaction, old)
         else:
@@ -86,7 +88,6 @@ class _Copier:
         transaction.admits_work = True
         order = records.order_of(sequence)
         writing.create_pod(transaction, pod, order, sequence, now, standing=standing)
-        return None
 
     def _update_pod(self, pod: Pod, old: StoredPod, sequence: int, standing: Standing) -> None:
         """The bridge's own writes to a pod's status come back here, and must not requeue it."""
