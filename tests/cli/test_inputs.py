@@ -1,5 +1,6 @@
 import io
 import json
+import random
 
 import pytest
 import yaml
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.cli.inputs.checks import check_manifests, deletion_order
+from moorage.cli.inputs.json_documents import json_documents
 from moorage.cli.inputs.limits import MAX_FILE_BYTES
 from moorage.cli.inputs.manifests import read_manifests
 from moorage.cli.inputs.yaml_documents import yaml_documents
@@ -60,6 +62,15 @@ SPELLINGS = {
     "json objects in a row": ("a.json", "\n".join(map(json.dumps, OBJECTS))),
     "json objects as yaml documents": ("a.yaml", "\n---\n".join(map(json.dumps, OBJECTS))),
     "typed lists": ("a.json", json.dumps([typed_list("Node"), typed_list("Pod")])),
+    "typed lists that name their kind first": (
+        "a.json",
+        json.dumps(typed_list("Node")) + json.dumps(typed_list("Pod")),
+    ),
+    "typed lists that name their kind last": (
+        "a.yaml",
+        yaml.safe_dump_all([typed_list("Node"), typed_list("Pod")]),
+    ),
+    "json that turns to yaml after an item": ("a.yaml", JSON.replace('"name": "db"', "name: db")),
     "every object twice": ("a.yaml", f"{YAML}---\n{YAML}"),
 }
 
@@ -77,6 +88,8 @@ VALUES = {
     "a scalar alias": ("a: &a 5\nb: *a", 5),
     "a timestamp stays text": ("b: 2024-01-02T03:04:05Z", "2024-01-02T03:04:05Z"),
     "base 60 stays text": ("b: 12:30", "12:30"),
+    "a long hash stays text": ("b: 0x" + "f" * 40, "0x" + "f" * 40),
+    "what only looks like a number stays text": ("b: [0x_, 1.0e+999]", ["0x_", "1.0e+999"]),
     "keys are text": ("b: {80: x, on: y}", {"80": "x", "on": "y"}),
     "a tag makes text": ("b: !!str 1.10", "1.10"),
     "a key repeated with its value": ("b: {x: 1, x: 1}", {"x": 1}),
@@ -103,6 +116,19 @@ REFUSALS = {
     "prose": ("a.yaml", "just some words", "line 1: expected a Kubernetes object"),
     "no kind": ("a.yaml", f"{POD}---\nreplicas: 3", "a.yaml, line 7: kind: is missing"),
     "no name": ("a.json", [pod("a"), pod("")], r"items\[1\], Pod: metadata.name: is required"),
+    "an unquoted no": (
+        "a.yaml",
+        POD + "  nodeSelector: {gpu: no}",
+        "gpu: .*false; put it in quotes",
+    ),
+    "an unquoted 0755": (
+        "a.yaml",
+        POD + "  nodeSelector: {mode: 0755}",
+        "mode: .*put it in quotes",
+    ),
+    "a dump cut short": ("a.yaml", yaml.safe_dump(LIST).removesuffix("kind: List\n"), "cut short"),
+    "a List without items": ("a.yaml", "kind: List\nitem: []", "items: expected a list"),
+    "endless digits": ("a.json", f'{{"a": {"9" * 100_000}}}', "thousands of digits"),
     "a bad quantity": ("a.json", [pod("web", memory="2GB")], "a.json, Pod default/web: spec.*2Gi"),
     "an alias bomb": ("a.yaml", BOMB, "aliases expand to more than 16 MiB"),
     "an alias of itself": ("a.yaml", "a: &a [*a]", "names no complete anchor"),
@@ -156,6 +182,60 @@ def test_a_folder_gives_its_manifests_in_name_order(write):
     write("README.md", "# Not: [a manifest")
     write(".a.yaml", "an editor's: [leftover")
     assert [manifest.name for manifest in read_manifests(["."]).manifests] == ["a", "b"]
+
+
+def test_other_data_in_a_folder_is_skipped_but_a_manifest_without_a_kind_is_not(write):
+    write("pod.yaml", POD)
+    write("values.yaml", "replicas: 3")
+    contents = read_manifests(["."])
+    assert len(check_manifests(contents)) == 1
+    assert contents.warnings == ["values.yaml: skipped, since it is not a Kubernetes object"]
+    write("pod.yaml", POD.replace("kind", "knid"))
+    with pytest.raises(InvalidInput, match="kind: is missing"):
+        check_manifests(read_manifests(["."]))
+
+
+def test_links_that_loop_are_not_followed_for_ever(write, tmp_path):
+    write("pod.yaml", POD)
+    (tmp_path / "here.yaml").symlink_to(".")
+    assert len(check_manifests(read_manifests(["."]))) == 1
+    (tmp_path / "loop.yaml").symlink_to("loop.yaml")
+    with pytest.raises(InvalidInput, match=r"loop\.yaml: Too many levels"):
+        check_manifests(read_manifests(["."]))
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+def test_a_lists_items_come_before_the_rest_of_it_is_read(write, dump):
+    text = dump({"items": [*OBJECTS, "the last"]}).replace("the last", '\t"\\')
+    manifests = iter(read_manifests([write("a.yaml", text)]).manifests)
+    assert [next(manifests).name, next(manifests).name] == ["n1", "web"]
+    with pytest.raises(InvalidInput):
+        list(manifests)
+
+
+class Trickle(io.StringIO):
+    def read(self, size):
+        return super().read(7)
+
+
+def test_json_is_read_as_the_standard_library_reads_it_wherever_its_pieces_end():
+    rng, outcomes = random.Random(1), set()
+    document = {"n": -1.5e10, "items": [1, {"a": "é😀" * 20}], "z": [True, None]}
+    for _ in range(500):
+        text = json.dumps(document, indent=rng.choice([None, 1]))
+        at = rng.randrange(1, len(text) - 1)
+        text = text[:at] + rng.choice(["", ",", '"', ":", "1", "\n", "["]) + text[at + 1 :]
+        try:
+            expected = [json.loads(text)]
+        except json.JSONDecodeError as error:
+            expected = f"line {error.lineno}, column {error.colno}"
+        try:
+            found = [each.value for each in json_documents(Trickle(text))]
+        except InvalidInput as error:
+            found = str(error).partition(":")[0]
+        assert found == expected, text
+        outcomes.add(type(found))
+    assert outcomes == {list, str}
 
 
 def test_an_object_given_twice_keeps_its_place_and_its_last_content(write):

@@ -32,8 +32,8 @@ def requests_of(pod: Pod) -> tuple[dict[str, int], tuple[int, int], tuple[int, i
         held = _total(pod, of_container, lacking, pod_level)
     return (
         {name: wanted for name, wanted in plain.items() if wanted},
-        (asked.get("cpu", 0), asked.get("memory", 0)),
-        (held.get("cpu", 0), held.get("memory", 0)),
+        (asked["cpu"], asked["memory"]),
+        (held["cpu"], held["memory"]),
     )
 
 

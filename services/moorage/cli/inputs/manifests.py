@@ -129,14 +129,15 @@ def _objects(value: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str
         raise InvalidInput(f"{place}: expected a Kubernetes object, with a space after each colon")
     kind = value.get("kind")
     if not kind or not isinstance(kind, str):
-        raise InvalidInput(f"{place}: kind: is missing, so this is not a Kubernetes object")
+        why = "the List may be cut short" if "items" in value else "this is not a Kubernetes object"
+        raise InvalidInput(f"{place}: kind: is missing, so {why}")
     if not kind.endswith("List") or (kind != "List" and "items" not in value):
         yield place, value
         return
-    items = value.get("items") or []
-    if not isinstance(items, list):
+    items = value.get("items", "")
+    if not isinstance(items, list | None):
         raise InvalidInput(f"{place}: items: expected a list")
-    for index, item in enumerate(items):
+    for index, item in enumerate(items or ()):
         yield from _objects(with_implied_kind(value, item), f"{place}, items[{index}]", depth + 1)
 
 

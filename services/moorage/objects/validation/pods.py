@@ -23,6 +23,8 @@ _MOST_RESOURCES = 500
 
 
 def check_pod_spec(spec: PodSpec, path: str, lenient: bool) -> None:
+    if not spec.containers:
+        raise InvalidField(f"{path}.containers", "needs at least one container")
     if spec.affinity:
         check_affinity(spec.affinity, f"{path}.affinity", lenient)
     if lenient:
@@ -96,8 +98,6 @@ def check_claim_spec(spec: PersistentVolumeClaimSpec, path: str) -> None:
 
 
 def _check_containers(spec: PodSpec, path: str) -> None:
-    if not spec.containers:
-        raise InvalidField(f"{path}.containers", "needs at least one container")
     names: set[str] = set()
     exposed: set[tuple[str, str, int]] = set()
     for index, container in enumerate(spec.containers):
