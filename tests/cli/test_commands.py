@@ -117,7 +117,7 @@ def test_describe_and_queues_say_what_a_pod_waits_for(shell, client):
     rows = shell.words("queues")
     assert ["unschedulable", "1"] in [row[:2] for row in rows]
     assert rows[-1][:2] == ["1", "default/huge"]
-    assert shell.json("queues", "default/huge")["pods"][0]["wakes_on"]
+    assert shell.json("queues", "default/huge")["pods"][0]["wakesOn"]
 
 
 def test_describe_shows_a_node_with_its_pods(shell, client):
@@ -130,7 +130,7 @@ def test_describe_shows_a_node_with_its_pods(shell, client):
 def test_explain_shows_scores_refusals_and_victims_and_changes_nothing(shell, client):
     bind(client, pod("low", "3"))
 
-    stored = shell.run("explain", "low").stdout
+    stored = shell.run("explain", "pods/low").stdout
     assert stored.startswith("default/low would go to n1\n")
     assert "TaintToleration: node(s) had untolerated taint" in stored
     file = shell.write("a.json", pod("urgent", "3", priority=10))

@@ -22,6 +22,7 @@ from tests.support.cluster import until
 from tests.support.programs import ROOT
 
 CALLER, CALLERS_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+TRACEPARENT = f"00-{CALLER}-{CALLERS_SPAN}-01"
 NEVER = {"trace_rate": 0, "slow_cycle": float("inf")}
 EXPORTED, DROPPED = "moorage_exported_cycles_total", "moorage_dropped_cycles_total"
 
@@ -93,7 +94,7 @@ async def test_what_forces_a_trace_stays_out_of_the_sampled_histograms(collector
     for manifest in (m.pod("flagged"), m.controller("StatefulSet", "set", replicas=1)):
         await cluster.client.apply([manifest], trace=True)
         await cluster.settled()
-    await apply_with(cluster, f"00-{CALLER}-{CALLERS_SPAN}-01", m.pod("called"))
+    await apply_with(cluster, TRACEPARENT, m.pod("called"))
 
     for name in ("annotated", "flagged", "set-0", "called"):
         trace = await trace_of(collector, name)
@@ -221,22 +222,23 @@ def test_simulate_sends_its_traces_before_it_ends(collector):
     assert traced == {f"{pod['namespace']}/{pod['name']}" for pod in pods}
 
 
-def test_no_service_imports_opentelemetry():
+def test_no_service_imports_the_tracing_sdk():
     code = "import sys, moorage.runtime.process as p; p.preload(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "moorage.coordinator.tracing" in modules
-    assert "opentelemetry" not in modules
+    assert "opentelemetry.sdk.trace" not in modules
 
 
 async def test_an_admission_is_traced_with_its_victims_and_pods(collector, start_cluster):
     cluster = await start_cluster(trace_rate=1)
     queue = g.queue(4, preemption={"withinClusterQueue": "LowerPriority"})
     await cluster.schedule(g.flavor(), *queue, m.node("a"), g.queued(m.pod("low", 4)))
-    await cluster.schedule(g.queued(m.pod("high", 4, priority=5)))
+    await apply_with(cluster, TRACEPARENT, g.queued(m.pod("high", 4, priority=5)))
 
     trace = await trace_of(collector, "high")
     spans = {span.name: span for span in trace}
     assert spans.keys() == {"admission", "decide", "commit"}
+    assert spans["admission"].attributes["callers"] == CALLER
     assert list(spans["decide"].events) == [
         "default/pod-high admitted: q on any, preempting default/pod-low"
     ]

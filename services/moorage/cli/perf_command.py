@@ -46,7 +46,7 @@ def perf(
         int, Option(min=1, max=86400, metavar="SECONDS", help="How long an op waits for its pods.")
     ] = 600,
 ) -> None:
-    """Measure throughput and plugin cost on scheduler_perf workloads."""
+    """Measure speed and plugin cost on scheduler_perf workloads."""
     try:
         pattern = None if only is None else re.compile(only)
     except re.error as error:

@@ -5,7 +5,10 @@ from typing import Any
 from moorage.cli.inputs.manifests import CONFIGURATION
 from moorage.client import Client, Reference
 from moorage.objects.errors import InvalidInput
-from moorage.objects.kinds import Kind, find_kind
+from moorage.objects.kinds import KINDS, Kind, find_kind
+
+Stored = dict[str, Any]
+"""An object as the API gives it back."""
 
 
 class Targets:
@@ -25,7 +28,7 @@ class Targets:
         if self.named and (selector or all_namespaces):
             raise InvalidInput("a name does not go with -l or -A")
 
-    def fetch(self, client: Client, kind: Kind) -> list[dict[str, Any]]:
+    def fetch(self, client: Client, kind: Kind) -> list[Stored]:
         if self.named:
             return [client.get(named) for named in self.named if named.kind == kind.name]
         namespace = self.namespace if kind.namespaced else ""
@@ -42,16 +45,27 @@ class Targets:
         return f"No {kinds} found" + (f" in the {self.namespace} namespace." if scoped else ".")
 
 
-def reference_to(stored: dict[str, Any]) -> Reference:
+def reference_to(stored: Stored) -> Reference:
     metadata = stored.get("metadata", {})
     return Reference(stored["kind"], metadata.get("name", "default"), metadata.get("namespace", ""))
 
 
 def named_pods(words: list[str], namespace: str) -> list[Reference]:
     """Pods written as `web`, `pod web`, `pod/web` or `team-a/web`."""
-    if len(words) > 1 and words[0] in ("pod", "pods", "po"):
+    pod = KINDS["Pod"]
+    if len(words) > 1 and spells(words[0], pod):
         words = words[1:]
-    return [_reference(_kind("pod"), word.removeprefix("pod/"), namespace) for word in words]
+    references = []
+    for word in words:
+        first, slash, rest = word.partition("/")
+        references.append(
+            _reference(pod, rest if slash and spells(first, pod) else word, namespace)
+        )
+    return references
+
+
+def spells(word: str, kind: Kind) -> bool:
+    return word.lower() in (kind.name.lower(), kind.plural, *kind.short_names)
 
 
 def _reference(kind: Kind, name: str, namespace: str) -> Reference:
@@ -65,10 +79,4 @@ def _reference(kind: Kind, name: str, namespace: str) -> Reference:
 
 
 def _kind(word: str) -> Kind:
-    if word.lower() in (
-        CONFIGURATION.name.lower(),
-        CONFIGURATION.plural,
-        *CONFIGURATION.short_names,
-    ):
-        return CONFIGURATION
-    return find_kind(word)
+    return CONFIGURATION if spells(word, CONFIGURATION) else find_kind(word)

@@ -31,6 +31,10 @@ class Styled(NamedTuple):
 
 
 Text = str | Styled
+Columns = dict[str, Text]
+"""One row of a table, by the titles of its columns."""
+
+NONE = Styled("<none>", "faint")
 
 
 def printable(text: str) -> str:

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from moorage.client.operations import Call, Operation
-from moorage.client.values import Reference
+from moorage.client.values import Reference, Value
 from moorage.v1 import quota_pb2 as api
 from moorage.v1.quota_pb2_grpc import QuotaStub
 from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 
 
-class ResourceQuota(Struct, frozen=True, rename="camel"):
+class ResourceQuota(Value, frozen=True):
     flavor: str
     resource: str
     quota: int
@@ -21,7 +19,7 @@ class ResourceQuota(Struct, frozen=True, rename="camel"):
     free: int
 
 
-class QuotaNode(Struct, frozen=True, rename="camel"):
+class QuotaNode(Value, frozen=True):
     """A Cohort or a ClusterQueue, with all that is beneath it."""
 
     kind: str
@@ -34,7 +32,7 @@ class QuotaNode(Struct, frozen=True, rename="camel"):
     resources: list[ResourceQuota]
 
 
-class Shortage(Struct, frozen=True, rename="camel"):
+class Shortage(Value, frozen=True):
     pod_set: str
     flavor: str | None
     """None for a resource that the queue does not cover."""
@@ -47,7 +45,7 @@ class Shortage(Struct, frozen=True, rename="camel"):
     reason: str
 
 
-class WorkloadExplanation(Struct, frozen=True, rename="camel"):
+class WorkloadExplanation(Value, frozen=True):
     workload: Reference
     state: str
     """Admitted, Waiting, Inactive or Finished."""

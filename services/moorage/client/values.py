@@ -1,9 +1,10 @@
 """The plain values that the client takes and returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+
+from msgspec import Struct
 
 Manifest = Mapping[str, Any] | str
 """A Kubernetes object, or its JSON text."""
@@ -11,8 +12,11 @@ Manifest = Mapping[str, Any] | str
 Action = Literal["created", "configured", "unchanged"]
 
 
-@dataclass(frozen=True, slots=True)
-class Reference:
+class Value(Struct, frozen=True, rename="camel"):
+    """Encoded as JSON, as by `-o json`, its fields are spelt as Kubernetes spells its own."""
+
+
+class Reference(Value, frozen=True):
     """Names one object. An empty namespace means "default" for a kind that has namespaces."""
 
     kind: str
@@ -20,26 +24,22 @@ class Reference:
     namespace: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Queued:
+class Queued(Value, frozen=True):
     """The pod waits for an attempt."""
 
 
-@dataclass(frozen=True, slots=True)
-class Bound:
+class Bound(Value, frozen=True):
     node: str
 
 
-@dataclass(frozen=True, slots=True)
-class Pending:
+class Pending(Value, frozen=True):
     """The pod cannot be placed now, and is tried again when that may have changed."""
 
     reason: str
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class Evicted:
+class Evicted(Value, frozen=True):
     """The pod is gone from its node, and no longer exists."""
 
     node: str
@@ -49,29 +49,25 @@ class Evicted:
     """Whether a controller makes another pod in its place."""
 
 
-@dataclass(frozen=True, slots=True)
-class Deleted:
+class Deleted(Value, frozen=True):
     """The pod was deleted, by a client or by its controller."""
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(Value, frozen=True):
     """The pod succeeded or failed."""
 
 
 PodState = Queued | Bound | Pending | Evicted | Deleted | Finished
 
 
-@dataclass(frozen=True, slots=True)
-class PodEvent:
+class PodEvent(Value, frozen=True):
     namespace: str
     name: str
     uid: str
     state: PodState
 
 
-@dataclass(frozen=True, slots=True)
-class Applied:
+class Applied(Value, frozen=True):
     kind: str
     namespace: str
     name: str
@@ -81,24 +77,21 @@ class Applied:
     """None for anything but a pod."""
 
 
-@dataclass(frozen=True, slots=True)
-class ApplyResult:
+class ApplyResult(Value, frozen=True):
     objects: list[Applied]
     revision: int
     """A watch from here misses no outcome that `objects` does not already show."""
     warnings: list[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(Value, frozen=True):
     objects: list[dict[str, Any]]
     """In the order of namespace, then name."""
     revision: int
     """A watch from here misses no change."""
 
 
-@dataclass(frozen=True, slots=True)
-class NodeVerdict:
+class NodeVerdict(Value, frozen=True):
     name: str
     feasible: bool
     plugin: str | None
@@ -109,14 +102,12 @@ class NodeVerdict:
     total: int
 
 
-@dataclass(frozen=True, slots=True)
-class Preemption:
+class Preemption(Value, frozen=True):
     node: str
     victims: list[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(Value, frozen=True):
     namespace: str
     name: str
     node: str | None
@@ -126,8 +117,7 @@ class Explanation:
     preemption: Preemption | None
 
 
-@dataclass(frozen=True, slots=True)
-class NodeUsage:
+class NodeUsage(Value, frozen=True):
     """Amounts by resource: CPU in thousandths of a core, the rest in whole units."""
 
     name: str
@@ -135,15 +125,13 @@ class NodeUsage:
     requested: dict[str, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
+class Move(Value, frozen=True):
     time: datetime
     to: str
     cause: str
 
 
-@dataclass(frozen=True, slots=True)
-class PodProgress:
+class PodProgress(Value, frozen=True):
     namespace: str
     name: str
     queue: str | None
@@ -161,8 +149,7 @@ class PodProgress:
     trace_url: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Queue:
+class Queue(Value, frozen=True):
     name: str
     size: int
     pods: list[PodProgress]

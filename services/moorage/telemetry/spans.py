@@ -34,51 +34,32 @@ _FAILED = Status(StatusCode.ERROR, "a plugin failed")
 def spans_of(cycle: Trace) -> list[ReadableSpan]:
     if isinstance(cycle, AdmissionTrace):
         return _admission_spans(cycle)
-    spans: list[ReadableSpan] = []
     shared: Attributes = {"profile": ",".join(cycle.profiles), "pods": len(cycle.pods)}
-    callers = [caller_of(caller) for caller in cycle.callers]
-    summary: dict[str, str | int] = {
-        "reason": cycle.reason,
-        "revision": cycle.revision,
+    summary: Attributes = {
         "status": cycle.status,
         "shards": len(cycle.shards),
-        "spans": cycle.spans,
         **{f"pods.{name}": n for name, n in Counter(pod.outcome for pod in cycle.pods).items()},
     }
-    if callers:
-        # Zipkin's format has no links.
-        summary["callers"] = ",".join(trace for trace, _ in callers)
-    root = _Parent(spans, int(cycle.trace_id, 16), None, _resource("coordinator"), shared).add(
-        "cycle",
-        (cycle.dispatch[0], (cycle.wake or cycle.commit)[1]),
-        summary,
-        links=[Link(_context(int(trace, 16), int(span, 16), True)) for trace, span in callers],
-        status=_FAILED if cycle.status == "Error" else _FINE,
-    )
+    when = cycle.dispatch[0], (cycle.wake or cycle.commit)[1]
+    status = _FAILED if cycle.status == "Error" else _FINE
+    root = _root(cycle, "cycle", when, shared, summary, status)
     _add_dispatch(root.add("dispatch", cycle.dispatch), cycle)
     root.add("catch up", cycle.catch_up)
     _add_work(root, "merge", cycle.merge, {"status": cycle.status})
     _add_commit(root, cycle)
     if cycle.wake:
         root.add("wake", cycle.wake, {"pods": cycle.woken})
-    return spans
+    return root.spans
 
 
 def _admission_spans(trace: AdmissionTrace) -> list[ReadableSpan]:
-    spans: list[ReadableSpan] = []
     shared: Attributes = {"workloads": len(trace.workloads), "pods": len(trace.pods)}
-    callers = [caller_of(caller) for caller in trace.callers]
-    root = _Parent(spans, int(trace.trace_id, 16), None, _resource("coordinator"), shared).add(
-        "admission",
-        (trace.decide[0], trace.commit[1]),
-        {"reason": trace.reason, "revision": trace.revision, "spans": trace.spans},
-        links=[Link(_context(int(caller, 16), int(span, 16), True)) for caller, span in callers],
-    )
+    root = _root(trace, "admission", (trace.decide[0], trace.commit[1]), shared, {})
     decisions = [Event(f"{key} {what}", {}, trace.decide[1]) for key, what in trace.workloads]
     root.add("decide", trace.decide, {key: True for key, _ in trace.workloads}, events=decisions)
     findable = {pod.key: True for pod in trace.pods}
     root.add("commit", trace.commit, findable, events=_pod_events(trace.pods, trace.commit[1]))
-    return spans
+    return root.spans
 
 
 @dataclass(frozen=True)
@@ -117,7 +98,25 @@ class _Parent:
                 instrumentation_scope=_SCOPE,
             )
         )
-        return type(self)(self.spans, self.trace, context, self.resource, self.shared, self.shift)
+        return replace(self, context=context)
+
+
+def _root(
+    trace: Trace,
+    name: str,
+    when: Stretch,
+    shared: Attributes,
+    summary: Attributes,
+    status: Status = _FINE,
+) -> _Parent:
+    callers = [caller_of(caller) for caller in trace.callers]
+    links = [Link(_context(int(caller, 16), int(span, 16), True)) for caller, span in callers]
+    own = {"reason": trace.reason, "revision": trace.revision, "spans": trace.spans, **summary}
+    if callers:
+        # Zipkin's format has no links.
+        own["callers"] = ",".join(caller for caller, _ in callers)
+    origin = _Parent([], int(trace.trace_id, 16), None, _resource("coordinator"), shared)
+    return origin.add(name, when, own, links=links, status=status)
 
 
 def _add_dispatch(parent: _Parent, cycle: CycleTrace) -> None:

@@ -18,7 +18,8 @@ class _EachSpansService(JsonV2Encoder):
         for span in spans:
             by_service[span.resource.attributes[SERVICE_NAME]].append(span)
         lists = []
-        for local_endpoint.service_name, own in by_service.items():
+        for service, own in by_service.items():
+            local_endpoint.service_name = service
             lists.append(super().serialize(own, local_endpoint)[1:-1])
         return f"[{','.join(lists)}]"
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.cli.targets import Targets
+from moorage.cli.targets import Stored, Targets
 from moorage.cli.terminal import field, heading, note, print_yaml, say, table
 from moorage.cli.views.fullness import show_fullness
-from moorage.cli.views.listing import Stored, node_status, pod_status, taints, usage_by_node
+from moorage.cli.views.listing import node_status, pod_status, taints, usage_by_node
 from moorage.cli.views.queues import show_progress
 from moorage.cli.views.workloads import describe_gang, describe_workload, is_gang
 from moorage.client import Bound, Client, NodeUsage

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from dataclasses import asdict
+
+from msgspec import to_builtins
 
 from moorage.cli.terminal import Styled, note, print_json, say
 from moorage.client import Bound, Client, Evicted, Pending, PodEvent, PodState
@@ -45,4 +46,4 @@ def state_detail(state: PodState) -> str:
 
 def _event_data(event: PodEvent) -> dict[str, object]:
     pod = {"namespace": event.namespace, "name": event.name, "uid": event.uid}
-    return {"event": type(event.state).__name__, **pod, **asdict(event.state)}
+    return {"event": type(event.state).__name__, **pod, **to_builtins(event.state)}

@@ -1,19 +1,12 @@
 """`moorage get`."""
 
-from typing import Any
-
-from moorage.cli.targets import Targets, reference_to
-from moorage.cli.terminal import Styled, Text, note, print_data, say, table, warn
+from moorage.cli.targets import Stored, Targets, reference_to
+from moorage.cli.terminal import NONE, Columns, Styled, note, print_data, say, table, warn
 from moorage.cli.views.fullness import amount, share
 from moorage.cli.views.quota import node_rows, workload_rows
 from moorage.client import Bound, Client, NodeUsage, Pending, Queued, Unavailable
 from moorage.client.watching import pod_state
 from moorage.objects.kinds import Kind
-
-Stored = dict[str, Any]
-Columns = dict[str, Text]
-
-_NONE = Styled("<none>", "faint")
 
 
 def show_objects(client: Client, targets: Targets, output: str) -> None:
@@ -94,7 +87,7 @@ def _pod_columns(pod: Stored, wide: bool) -> Columns:
     spec = pod["spec"]
     columns: Columns = {
         "STATUS": pod_status(pod),
-        "NODE": spec.get("nodeName") or _NONE,
+        "NODE": spec.get("nodeName") or NONE,
         "PRIORITY": str(spec.get("priority", 0)),
     }
     if wide:
@@ -110,8 +103,8 @@ def _node_columns(node: Stored, usage: NodeUsage | None, wide: bool) -> Columns:
         columns[resource.upper()] = _fullness(usage, resource) if usage else "<unknown>"
     if wide:
         labels = node["metadata"].get("labels", {})
-        columns["ZONE"] = labels.get("topology.kubernetes.io/zone") or _NONE
-        columns["TAINTS"] = ",".join(taints(node)) or _NONE
+        columns["ZONE"] = labels.get("topology.kubernetes.io/zone") or NONE
+        columns["TAINTS"] = ",".join(taints(node)) or NONE
     return columns
 
 

@@ -11,9 +11,9 @@ _MEANINGS = {
     "active": "ready for an attempt",
     "backoff": "woken, but failed too recently",
     "unschedulable": "parked until a change could let them fit",
-    "gated": "held by scheduling gates",
+    "gated": "held by scheduling gates, or for their gang or quota",
     "inflight": "in the present cycle",
-    "reserved": "holding room on a node until a plugin agrees",
+    "reserved": "holding room on a node until a plugin agrees or the bridge binds",
 }
 
 

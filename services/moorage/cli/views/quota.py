@@ -2,20 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
-from moorage.cli.terminal import Styled, Text, note, print_data, say, table, warn
+from moorage.cli.targets import Stored
+from moorage.cli.terminal import NONE, Columns, Styled, Text, note, print_data, say, table, warn
 from moorage.cli.views.fullness import amount
 from moorage.client import Client, NotFound, QuotaNode, ResourceQuota, Unavailable
 from moorage.objects.errors import nearest, quoted
 from moorage.objects.kueue import Workload
 
-Stored = dict[str, Any]
-Columns = dict[str, Text]
-
-_NONE = Styled("<none>", "faint")
 _HEADER = ("NAME", "ADMITTED", "WAITING", "FLAVOR", "RESOURCE", "QUOTA", "RESERVED", "BORROWED")
 
 
@@ -79,10 +75,10 @@ def node_rows(client: Client, kind: str, objects: list[Stored], wide: bool) -> l
     rows = []
     for stored in objects:
         spec, node = stored.get("spec", {}), nodes.get(stored["metadata"]["name"])
-        row: Columns = {"PARENT": spec.get("parentName") or _NONE}
+        row: Columns = {"PARENT": spec.get("parentName") or NONE}
         if kind == "ClusterQueue":
             row = {
-                "COHORT": spec.get("cohortName") or _NONE,
+                "COHORT": spec.get("cohortName") or NONE,
                 "STRATEGY": spec.get("queueingStrategy") or "BestEffortFIFO",
             }
         row["ADMITTED"] = f"{node.admitted:,}" if node else "<unknown>"
@@ -102,7 +98,7 @@ def _node_status(node: QuotaNode | None) -> Text:
 
 def workload_rows(objects: list[Stored]) -> list[Columns]:
     return [
-        {"QUEUE": workload.spec.queue_name or _NONE, **workload_columns(workload)}
+        {"QUEUE": workload.spec.queue_name or NONE, **workload_columns(workload)}
         for workload in msgspec.convert(objects, list[Workload])
     ]
 
@@ -113,8 +109,8 @@ def workload_columns(workload: Workload) -> Columns:
     flavors = {flavor for each in assignments for flavor in each.flavors.values()}
     return {
         "STATUS": _workload_status(workload),
-        "RESERVED IN": admission.cluster_queue if admission else _NONE,
-        "FLAVORS": ",".join(sorted(flavors)) or _NONE,
+        "RESERVED IN": admission.cluster_queue if admission else NONE,
+        "FLAVORS": ",".join(sorted(flavors)) or NONE,
     }
 
 

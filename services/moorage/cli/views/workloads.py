@@ -1,10 +1,8 @@
 """Explains and describes a workload: its place in line, its quota, and room for its pods."""
 
-from typing import Any
-
 import msgspec
 
-from moorage.cli.targets import Targets, reference_to
+from moorage.cli.targets import Stored, Targets, reference_to, spells
 from moorage.cli.terminal import field, print_data, say, some
 from moorage.client import Client, Shortage, WorkloadExplanation
 from moorage.objects.errors import InvalidInput
@@ -20,10 +18,8 @@ _STYLES = {"Admitted": "good", "Waiting": "attention"}
 
 def names_workloads(words: list[str]) -> bool:
     """Whether the words are `workload NAME` or `workload/NAME`, rather than the names of pods."""
-    first, slash, _ = words[0].lower().partition("/")
-    kinds = (KINDS[name] for name in WORKLOAD_KINDS)
-    is_kind = any(first in (kind.name.lower(), kind.plural, *kind.short_names) for kind in kinds)
-    return is_kind and bool(slash or words[1:])
+    first, slash, _ = words[0].partition("/")
+    return bool(slash or words[1:]) and any(spells(first, KINDS[name]) for name in WORKLOAD_KINDS)
 
 
 def explain_workloads(client: Client, words: list[str], namespace: str, output: str) -> None:
@@ -39,7 +35,7 @@ def explain_workloads(client: Client, words: list[str], namespace: str, output: 
         show_workload(explanation)
 
 
-def describe_workload(client: Client, stored: dict[str, Any]) -> None:
+def describe_workload(client: Client, stored: Stored) -> None:
     workload = msgspec.convert(stored, Workload)
     show_workload(client.explain_workload(reference_to(stored)))
     field("Pod sets", *(f"{each.name}: {each.count:,}" for each in workload.spec.pod_sets))
@@ -48,12 +44,12 @@ def describe_workload(client: Client, stored: dict[str, Any]) -> None:
     field("Created", workload.metadata.creation_timestamp)
 
 
-def is_gang(stored: dict[str, Any]) -> bool:
+def is_gang(stored: Stored) -> bool:
     is_queued = stored["metadata"].get("labels", {}).get(QUEUE_LABEL)
     return stored["kind"] == "PodGroup" or (stored["kind"] == "Job" and bool(is_queued))
 
 
-def describe_gang(client: Client, stored: dict[str, Any]) -> None:
+def describe_gang(client: Client, stored: Stored) -> None:
     show_workload(client.explain_workload(reference_to(stored)))
     for name in ("minMember", "parallelism", "completions"):
         if name in stored.get("spec", {}):
