@@ -80,10 +80,11 @@ class NodePlugin(Plugin):
         raise NotImplementedError
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # A plugin takes part only at the points whose methods it overrides.
-        if "filter_node" in vars(cls):
+        if cls.filter_node is not NodePlugin.filter_node and not cls.overrides("filter"):
             cls.filter, cls.refusals = _filter, _refusals  # type: ignore[method-assign, assignment]
-        if "score_node" in vars(cls):
+        if cls.score_node is not NodePlugin.score_node and not cls.overrides("score"):
             cls.score = _score  # type: ignore[method-assign, assignment]
 
 

@@ -167,7 +167,7 @@ def test_a_plugin_that_cannot_load_troubles_only_those_who_enable_it(catalog):
         load_config(head | plugins("score", enabled="Cheapest"), Lazy(catalog))
 
 
-def test_settings_without_effect_are_listed(load):
+def test_settings_without_effect_are_listed(load, catalog):
     profile = plugins("filter", disabled="EBSLimits")["profiles"][0]
     config = load(
         parallelism=16,
@@ -180,7 +180,7 @@ def test_settings_without_effect_are_listed(load):
         f"{AT}.filter.disabled[0]",
         "profiles[0].pluginConfig[0]",
     )
-    assert [row.setting for row in describe(config)[-1].rows] == list(config.ignored)
+    assert [row.setting for row in describe(config, catalog)[-1].rows] == list(config.ignored)
 
 
 def test_a_config_survives_being_stored_as_json(load):

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from moorage.quota import state
+from moorage.quota import rounds
 from moorage.quota.workload import Admit
 from moorage.telemetry.quota_metrics import samples_of
 from tests.support.quota import Core, cohort, flattened, flavor, group, queue, workload
@@ -202,7 +202,7 @@ class World:
 @pytest.mark.parametrize("seed", range(40))
 def test_limits_and_gauges_hold_and_preemption_comes_to_rest(seed, monkeypatch):
     if seed % 3 == 0:
-        monkeypatch.setattr(state, "_EXAMINED_A_ROUND", 1)
+        monkeypatch.setattr(rounds, "_EXAMINED_A_ROUND", 1)
     world = World(seed)
     edits = [world.put_cohort, world.put_queue, world.delete_node]
     edits += [world.add_workload, world.delete_workload]

@@ -95,6 +95,19 @@ async def test_a_per_node_plugin_filters_scores_and_wakes_its_pods(install, clus
     assert await cluster.schedule(*rated) == {"p": "b"}
 
 
+async def test_a_per_node_rule_may_come_from_a_mixin(install, cluster):
+    class Rules:
+        def filter_node(self, pod, node):
+            return "node(s) were first" if node.metadata.name == "a" else None
+
+        def score_node(self, pod, node):
+            return 100 if node.metadata.name in "ac" else 0
+
+    await cluster.configure(profiles=[install(type("Mixed", (Rules, NodePlugin), {}))])
+    nodes = m.node("a", 64), m.node("b", 64), m.node("c", 4)
+    assert await cluster.schedule(*nodes, m.pod("p", 1)) == {"p": "c"}
+
+
 async def test_a_column_plugin_that_reads_free_room_takes_part_in_preemption(install, cluster):
     class Headroom(Plugin):
         node_local = resolvable = True

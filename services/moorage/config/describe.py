@@ -22,8 +22,7 @@ class Section(NamedTuple):
     rows: list[Row]
 
 
-def describe(config: Config, catalog: Catalog | None = None) -> list[Section]:
-    """Without a catalog, only the plugin arguments that were written are shown."""
+def describe(config: Config, catalog: Catalog) -> list[Section]:
     periods = [
         Row(name, f"{getattr(config, field):.12g}", name if name in config.given else DEFAULT)
         for name, field in PERIODS.items()
@@ -34,7 +33,7 @@ def describe(config: Config, catalog: Catalog | None = None) -> list[Section]:
     most = Row("maxPendingPods", str(config.max_pending_pods), source)
     sections = [Section("Queues", [*periods, most, sharing])]
     for profile in config.profiles.values():
-        rows = [*_sampling(profile), *_plugins(profile), *_arguments(profile, catalog or {})]
+        rows = [*_sampling(profile), *_plugins(profile), *_arguments(profile, catalog)]
         sections.append(Section(f"Profile {profile.name}", rows))
     if config.ignored:
         sections.append(Section("Ignored", [Row(at, "no effect", at) for at in config.ignored]))
@@ -65,10 +64,9 @@ def _plugins(profile: Profile) -> Iterator[Row]:
 
 
 def _arguments(profile: Profile, catalog: Catalog) -> Iterator[Row]:
-    installed = list(catalog)
     for plugin in dict.fromkeys(name for point in Point for name in profile.plugins[point]):
         effective = written = profile.args.get(plugin, {})
-        if plugin in installed:
+        if plugin in catalog:
             effective = msgspec.to_builtins(msgspec.convert(written, catalog[plugin].args))
         given = dict(_leaves(written))
         for path, value in _leaves(effective):

@@ -86,7 +86,7 @@ def resolve(plugins: dict[str, Any], catalog: Catalog, at: str) -> Resolved:
         field
         for edit in edits.values()
         for name, field in edit.disabled.items()
-        if name in RETIRED and name not in list(catalog)
+        if name in RETIRED and name not in catalog
     ]
     resolved = Resolved({}, {}, {}, ignored)
     for point in Point:
@@ -111,9 +111,8 @@ def resolve(plugins: dict[str, Any], catalog: Catalog, at: str) -> Resolved:
 
 
 def _require_known(name: str, catalog: Catalog, at: str) -> None:
-    # `name in catalog` would load the plugin.
-    if name not in (installed := list(catalog)):
-        raise refusal(at, f"no plugin {quoted(name)} is installed{nearest(name, installed)}")
+    if name not in catalog:
+        raise refusal(at, f"no plugin {quoted(name)} is installed{nearest(name, list(catalog))}")
 
 
 def _read_edits(written: Any, catalog: Catalog, at: str) -> _Edits:

@@ -1,6 +1,5 @@
 """DaemonSets: one pod on each node that the template selects and tolerates."""
 
-import re
 from collections.abc import Iterator
 
 from moorage.controllers.actions import Action, Delete, Ref, create
@@ -9,11 +8,9 @@ from moorage.controllers.state import State
 from moorage.controllers.templates import daemon_pod, pin, required_terms
 from moorage.objects.controllers import DaemonSet
 from moorage.objects.node import Node
+from moorage.objects.node_matching import holds
 from moorage.objects.pod import Pod, PodSpec
-from moorage.objects.rules import NodeSelectorRequirement, NodeSelectorTerm
-from moorage.objects.selectors import Requirement
-
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+from moorage.objects.rules import NodeSelectorTerm
 
 
 def slot_of_pod(key: str, owner_name: str, node: str) -> str:
@@ -76,16 +73,6 @@ def _selects(spec: PodSpec, node: Node) -> bool:
 def _term_matches(term: NodeSelectorTerm, node: Node) -> bool:
     return (
         bool(term.match_expressions or term.match_fields)
-        and all(_holds(expression, node.metadata.labels) for expression in term.match_expressions)
-        and all(_holds(field, {"metadata.name": node.key}) for field in term.match_fields)
+        and all(holds(expression, node.metadata.labels) for expression in term.match_expressions)
+        and all(holds(field, {"metadata.name": node.key}) for field in term.match_fields)
     )
-
-
-def _holds(requirement: NodeSelectorRequirement, labels: dict[str, str]) -> bool:
-    key, operator, values = requirement.key, requirement.operator, requirement.values
-    if operator not in ("Gt", "Lt"):
-        return Requirement(key, operator, values).matches(labels)
-    label, bound = labels.get(key, ""), values[0]
-    if not (_INTEGER.fullmatch(label) and _INTEGER.fullmatch(bound)):
-        return False
-    return int(label) > int(bound) if operator == "Gt" else int(label) < int(bound)

@@ -120,7 +120,7 @@ def _explain_gang(leader: Leader, kind: str, key: str) -> pb.ExplainWorkloadResp
 def _explanation(
     workload: Workload, quota: Quota, no_room: Mapping[str, str]
 ) -> pb.ExplainWorkloadResponse:
-    queue = quota.queue_of(workload)
+    queue = quota.ledger.queue_of(workload)
     response = pb.ExplainWorkloadResponse(
         state="Waiting" if workload.active else "Inactive",
         local_queue=workload.queue_name,

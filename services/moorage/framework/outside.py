@@ -13,16 +13,8 @@ from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.changes import Event
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.diagnosis import Remedy
-from moorage.framework.plugin import (
-    MAX_SCORE,
-    Arguments,
-    ClassKeys,
-    Plugin,
-    Refusal,
-    Uniform,
-)
+from moorage.framework.plugin import MAX_SCORE, Arguments, ClassKeys, Plugin, Refusal
 from moorage.objects.errors import InvalidInput
-from moorage.objects.shape import PodShape
 
 _Method = Callable[..., Any]
 
@@ -77,13 +69,6 @@ def _post_filter(call: _Method, *arguments: Any) -> Remedy | None:
     raise TypeError(f"got {type(remedy).__name__}, not a Remedy or None")
 
 
-def _pre_score(call: _Method, pod: PodShape) -> Any:
-    state = call(pod)
-    if type(state) is Uniform and state.score not in range(MAX_SCORE + 1):
-        raise ValueError(f"the score is {state.score!r}, not 0 to {MAX_SCORE}")
-    return state
-
-
 def _score(call: _Method, state: Any, nodes: NodeSet, feasible: Mask) -> Ints:
     scores = _one_a_node(call(state, nodes, feasible.copy()), nodes, np.int64)
     scores *= feasible
@@ -113,7 +98,6 @@ _CHECKS: dict[str, _Method] = {
     "refusals": _refusals,
     "filter_classes": _classes,
     "post_filter": _post_filter,
-    "pre_score": _pre_score,
     "score": _score,
     "score_classes": _classes,
 }

@@ -1,6 +1,5 @@
 """Node selectors as masks by row, for the plugins that match pods or volumes to nodes."""
 
-import re
 from collections.abc import Hashable, Iterable
 
 import numpy as np
@@ -8,10 +7,9 @@ import numpy as np
 from moorage.cluster.arrays import Mask
 from moorage.cluster.interned import MISSING
 from moorage.cluster.nodes import NodeTable
+from moorage.objects.node_matching import holds
 from moorage.objects.rules import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
 from moorage.objects.shape import PodShape
-
-_INTEGER = re.compile(r"[+-]?0*[0-9]{1,19}")
 
 
 def required_rule(pod: PodShape) -> Hashable:
@@ -68,15 +66,4 @@ def _by_label(nodes: NodeTable, requirement: NodeSelectorRequirement) -> Mask:
     if operator in ("Exists", "DoesNotExist"):
         has: Mask = label.ids != MISSING
         return has if operator == "Exists" else ~has
-    bound, sign = _integer(requirement.values[0]), 1 if operator == "Gt" else -1
-
-    def is_beyond(text: str) -> bool:
-        value = _integer(text)
-        return value is not None and bound is not None and sign * (value - bound) > 0
-
-    return label.where(is_beyond)
-
-
-def _integer(text: str) -> int | None:
-    value = int(text) if _INTEGER.fullmatch(text) else None
-    return value if value is not None and -(2**63) <= value < 2**63 else None
+    return label.where(lambda text: holds(requirement, {requirement.key: text}))

@@ -1,14 +1,8 @@
 """Which flavors a pod set may use at all, whatever their quota."""
 
-import re
-from collections.abc import Mapping
-
-from moorage.objects.rules import NodeSelectorRequirement
-from moorage.objects.selectors import Requirement
+from moorage.objects.node_matching import holds
 from moorage.quota.tree import Queue
 from moorage.quota.workload import PodSet
-
-_INTEGER = re.compile(r"[+-]?[0-9]+")
 
 
 def why_not(pod_set: PodSet, name: str, queue: Queue) -> str:
@@ -29,19 +23,8 @@ def why_not(pod_set: PodSet, name: str, queue: Queue) -> str:
             return f"its label {key}={labels[key]} contradicts the nodeSelector"
     required = pod_set.node_affinity and pod_set.node_affinity.required
     if required and not any(
-        all(_allows(expression, labels) for expression in term.match_expressions)
+        all(holds(each, labels) for each in term.match_expressions if each.key in labels)
         for term in required.node_selector_terms
     ):
         return "its labels contradict the required node affinity"
     return ""
-
-
-def _allows(expression: NodeSelectorRequirement, labels: Mapping[str, str]) -> bool:
-    if expression.key not in labels:
-        return True
-    if expression.operator not in ("Gt", "Lt"):
-        return Requirement(expression.key, expression.operator, expression.values).matches(labels)
-    value, bound = labels[expression.key], expression.values[0]
-    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
-        return False
-    return int(value) > int(bound) if expression.operator == "Gt" else int(value) < int(bound)

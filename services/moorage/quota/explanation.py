@@ -35,19 +35,20 @@ class Standing:
 
 def standing_of(workload: Workload, quota: Quota) -> Standing:
     """For a workload that is active and not admitted."""
-    queue = quota.queue_of(workload)
+    ledger = quota.ledger
+    queue = ledger.queue_of(workload)
     if queue is None:
         return Standing(held_back=_missing_queue(workload, quota))
     line = list(queue.line)
     ahead = line[: line.index(workload)]
-    standing = Standing(len(ahead) + 1, len(line), held_back=quota.why_held(workload, queue))
+    standing = Standing(len(ahead) + 1, len(line), held_back=ledger.why_held(workload, queue))
     if queue.stopped:
         standing.held_back = f"ClusterQueue {queue.name} admits nothing: {queue.stopped}"
     if standing.held_back:
         return standing
     if queue.is_strict:
-        standing.blocked_by = next((w.key for w in ahead if not quota.why_held(w, queue)), "")
-    assignment = quota.assign(workload, queue)
+        standing.blocked_by = next((w.key for w in ahead if not ledger.why_held(w, queue)), "")
+    assignment = quota.rounds.assign(workload, queue)
     if assignment.mode in (Mode.NO_FIT, Mode.NO_VICTIMS):
         standing.shortages = list(_shortages(workload, queue))
     else:
@@ -56,7 +57,7 @@ def standing_of(workload: Workload, quota: Quota) -> Standing:
 
 
 def _missing_queue(workload: Workload, quota: Quota) -> str:
-    if local := quota.local_queue(workload):
+    if local := quota.ledger.local_queue(workload):
         return f"there is no ClusterQueue {local.spec.cluster_queue}"
     if workload.queue_name:
         return f"there is no LocalQueue {workload.namespace}/{workload.queue_name}"

@@ -1,13 +1,18 @@
 """Admission and preemption that even out what the nodes of a tree borrow."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from heapq import heappop, heappush
 
 from moorage.quota.amounts import Amounts
 from moorage.quota.preemption import Candidate, Search, candidate_order
 from moorage.quota.tree import Node, Queue, Share
 from moorage.quota.workload import Workload
 
+_Candidates = Callable[[Queue], list[Candidate]]
+"""Gives the same list each time, of those that are not yet taken, in the order of taking."""
 _Order = tuple[bool, float, int, object]
 _Standing = tuple[bool, Share, tuple[int, tuple[str, int], str], Queue]
 
@@ -62,43 +67,47 @@ class Tournament:
 def by_share(search: Search) -> list[Candidate]:
     """Preemption under fair sharing."""
     own = search.queue
-    candidates = search.candidates_in(own)
-    for queue in own.root.queues if own.spec.preemption.reclaims else ():
-        if queue is not own and queue.borrows(search.short):
-            candidates += search.candidates_in(queue)
-    if not candidates or not search.could_have_room(candidates):
+    others = own.root.queues if own.spec.preemption.reclaims else ()
+    queues = {own: None} | {queue: None for queue in others if queue.borrows(search.short)}
+    search.examined += sum(len(queue.admitted) for queue in queues)
+    if not search.could_have_room(each for queue in queues for each in search.candidates_in(queue)):
         return []
-    candidates.sort(key=candidate_order)
-    return search.take_until_it_fits(_fair_victims(search, candidates), may_borrow=True)
+
+    @cache
+    def left_in(queue: Queue) -> list[Candidate]:
+        found = search.candidates_in(queue) if queue in queues else ()
+        return sorted(found, key=candidate_order)
+
+    return search.take_until_it_fits(_fair_victims(search, left_in), may_borrow=True)
 
 
-def _fair_victims(search: Search, candidates: list[Candidate]) -> Iterator[Candidate]:
-    own, passed_over = search.queue, []
+def _fair_victims(search: Search, left_in: _Candidates) -> Iterator[Candidate]:
+    """First those whose side keeps a share as high as ours, then one a queue from higher shares."""
+    own = search.queue
     is_entitled = not own.borrows(search.short)
-    targets = _Targets(own, candidates)
-    while queue := targets.next():
-        waiting = targets.candidates[queue]
+    passed_over: defaultdict[Queue, list[Candidate]] = defaultdict(list)
+    for queue in _Targets(own, left_in, lambda ours, theirs: is_entitled or ours <= theirs):
+        left = left_in(queue)
         if queue is own or is_entitled:
-            yield waiting.popleft()
+            yield left.pop(0)
             continue
         ours, theirs = _rivals(own, queue)
         our_share = ours.share()
-        while waiting:
-            candidate = waiting.popleft()
+        while left:
+            candidate = left.pop(0)
             queue.use(candidate.workload.held.usage, -1)
             is_fair = our_share <= theirs.share()
             queue.use(candidate.workload.held.usage)
             if is_fair:
                 yield candidate
                 break
-            passed_over.append(candidate)
+            passed_over[queue].append(candidate)
 
-    targets = _Targets(own, passed_over)
-    while queue := targets.next():
-        ours, theirs = _rivals(own, queue)
-        if ours.share() < theirs.share():
-            yield targets.candidates[queue][0]
-        targets.candidates[queue].clear()
+    for queue, candidates in passed_over.items():
+        left_in(queue)[:0] = candidates
+    for queue in _Targets(own, left_in, operator.lt):
+        yield left_in(queue)[0]
+        left_in(queue).clear()
 
 
 def _rivals(one: Queue, other: Queue) -> tuple[Node, Node]:
@@ -109,44 +118,57 @@ def _rivals(one: Queue, other: Queue) -> tuple[Node, Node]:
 
 
 class _Targets:
-    """Finds the queue to take from next, by walking down to the highest share."""
+    """Yields the queue to take from next, by walking down to the highest share.
 
-    def __init__(self, own: Queue, candidates: Iterable[Candidate]) -> None:
-        self.candidates: dict[Queue, deque[Candidate]] = {}
-        for candidate in candidates:
-            self.candidates.setdefault(candidate.queue, deque()).append(candidate)
+    It looks into a node only when it gets there, so a search costs little in a large tree. Between
+    yields, only the queue that was yielded last may lose candidates or usage.
+    """
+
+    def __init__(
+        self, own: Queue, left_in: _Candidates, may_take: Callable[[Share, Share], bool]
+    ) -> None:
+        """`may_take` gets our share and theirs, for the two children of a common ancestor."""
         self._own = own
-        self._own_path = set(own.path())
-        self._branches: defaultdict[Node | None, dict[Node, _Order]] = defaultdict(dict)
-        """For each cohort, the children that still lead to a candidate."""
-        self._last: Queue | None = None
-        nodes = dict.fromkeys(node for queue in self.candidates for node in queue.path())
-        for node in sorted(nodes, key=lambda node: node.height):
-            self._rate(node)
+        self._left_in = left_in
+        self._may_take = may_take
+        self._ours = {node.parent: node for node in own.path()}
+        self._heaps: dict[Node | None, list[tuple[_Order, str, Node]]] = {None: []}
+        """For each cohort that was reached, the children that may still lead to a candidate."""
 
-    def next(self) -> Queue | None:
-        """Between calls, only the queue that was returned last may lose candidates or usage."""
-        for changed in self._last.path() if self._last else ():
-            self._rate(changed)
-        node: Node | None = None
-        while not isinstance(node, Queue):
-            if not (branches := self._branches[node]):
-                return None
-            node = min(branches, key=branches.__getitem__)
-        self._last = node
-        return node
+    def __iter__(self) -> Iterator[Queue]:
+        self._offer(self._own.root)
+        cohort: Node | None = None
+        while self._heaps[None] or cohort:
+            if cohort and not self._heaps[cohort]:
+                cohort = cohort.parent
+                continue
+            order, _, node = heappop(self._heaps[cohort])
+            ours = self._ours.get(cohort, node)
+            if ours is not node and not self._may_take(ours.share(), node.share()):
+                continue
+            if not isinstance(node, Queue):
+                cohort = node
+                if node not in self._heaps:
+                    self._heaps[node] = []
+                    for child in node.children:
+                        self._offer(child)
+            elif order[-1]:
+                yield node
+                for changed in node.path():
+                    self._offer(changed, is_reached=True)
+                cohort = None
+            else:
+                self._offer(node, is_reached=True)
 
-    def _rate(self, node: Node) -> None:
-        left = self.candidates[node] if isinstance(node, Queue) else self._branches[node]
-        siblings = self._branches[node.parent]
-        if left and (node in self._own_path or node.borrows(node.used)):
-            siblings[node] = self._order(node)
-        else:
-            siblings.pop(node, None)
-
-    def _order(self, node: Node) -> _Order:
+    def _offer(self, node: Node, is_reached: bool = False) -> None:
+        if not (self._ours.get(node.parent) is node or node.borrows(node.used)):
+            return
         is_unweighted, ratio = node.share()
-        if not isinstance(node, Queue):
-            return not is_unweighted, -ratio, 0, node.name
-        first = candidate_order(self.candidates[node][0])
-        return not is_unweighted, -ratio, 2 if node is self._own else 1, first
+        tie: tuple[int, object] = 0, node.name
+        if isinstance(node, Queue):
+            # Until it is reached, it goes before the queues of equal share that have been.
+            first = self._left_in(node)[:1] if is_reached else ()
+            if is_reached and not first:
+                return
+            tie = 2 if node is self._own else 1, tuple(map(candidate_order, first))
+        heappush(self._heaps[node.parent], ((not is_unweighted, -ratio, *tie), node.name, node))

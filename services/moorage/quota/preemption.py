@@ -31,7 +31,7 @@ class Search:
         self.request = request
         self.short = short
         self.examined = 0
-        """How many admitted workloads it has looked at, as a measure of its cost."""
+        """How many admitted workloads it may have to look at, as a measure of its cost."""
         self._has_room = has_room
 
     def victims(self, strategy: "Strategy") -> list[Candidate]:
@@ -50,7 +50,6 @@ class Search:
         is_own = queue is self.queue
         policy = preemption.within_cluster_queue if is_own else preemption.reclaim_within_cohort
         allowed: Iterable[Workload] = ()
-        self.examined += len(queue.admitted)
         if policy == "Any":
             allowed = queue.admitted
         elif policy == "LowerPriority":
@@ -135,6 +134,7 @@ def by_class(search: Search) -> list[Candidate]:
     queue, policy = search.queue, search.queue.spec.preemption
     outranked, others = _borrowers(search) if policy.reclaims else ([], [])
     own = search.candidates_in(queue)
+    search.examined += len(queue.admitted)
     for candidates in (outranked, others, own):
         candidates.sort(key=candidate_order)
     if not (outranked or others or own) or not search.could_have_room(outranked + others + own):
@@ -169,6 +169,7 @@ def _borrowers(search: Search) -> tuple[list[Candidate], list[Candidate]]:
             nodes += node.children
             if isinstance(node, Queue):
                 (outranked if has_advantage else others).extend(search.candidates_in(node))
+                search.examined += len(node.admitted)
     return outranked, others
 
 
