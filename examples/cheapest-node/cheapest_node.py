@@ -20,9 +20,9 @@ class CheapestNode(Plugin):
     node_local = True
 
     def score(self, state: PodShape, nodes: NodeSet, feasible: Mask) -> Ints:
-        return by_label(nodes, self.args.price_label, self.score_price)
+        return by_label(nodes, self.args.price_label, self._score_price)
 
-    def score_price(self, text: str) -> int:
+    def _score_price(self, text: str) -> int:
         try:
             share = float(text) / self.args.max_price
         except ValueError:

@@ -14,10 +14,10 @@ ARGS = CheapestNodeArgs()
 
 
 class NodeByNode(NodePlugin):
-    score_price = CheapestNode.score_price
+    _score_price = CheapestNode._score_price
 
     def score_node(self, state: PodShape, node: Node) -> int:
-        return self.score_price(node.metadata.labels.get(ARGS.price_label, ""))
+        return self._score_price(node.metadata.labels.get(ARGS.price_label, ""))
 
 
 class DoesNothing(NodePlugin):

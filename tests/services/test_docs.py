@@ -8,11 +8,16 @@ from moorage.plugins.registry import BUILT_IN
 from tests.support.programs import ROOT
 
 QUEUES = (ROOT / "docs" / "queues.md").read_text("utf-8")
+PLUGINS = (ROOT / "docs" / "plugins.md").read_text("utf-8")
 
 
-def table(heading):
-    section = QUEUES.split(f"## {heading}\n")[1].split("\n## ")[0]
-    rows = [line.strip("|").split("|") for line in section.splitlines() if line.startswith("|")]
+def section(heading, page):
+    return page.split(f"## {heading}\n")[1].split("\n## ")[0]
+
+
+def table(heading, page=QUEUES):
+    lines = section(heading, page).splitlines()
+    rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
     return {row[0].strip(" `"): [cell.strip() for cell in row[1:]] for row in rows[2:]}
 
 
@@ -38,6 +43,13 @@ def test_the_source_files_that_are_named_exist():
     assert [name for name in names if not (ROOT / "services" / "moorage" / name).exists()] == []
 
 
-def test_the_plugin_guide_mentions_all_that_can_be_imported():
-    guide = (ROOT / "docs" / "plugins.md").read_text("utf-8")
-    assert [name for name in extend.__all__ if not re.search(rf"\b{name}\b", guide)] == []
+def test_the_plugin_guide_lists_all_that_can_be_imported():
+    public = section("What is public", PLUGINS)
+    assert [name for name in extend.__all__ if f"`{name}`" not in public] == []
+
+
+def test_each_attribute_that_the_plugin_guide_calls_public_exists():
+    for name, row in table("What is public", PLUGINS).items():
+        owner = extend.Plugin(None, None) if name == "Plugin" else getattr(extend, name)
+        listed = re.findall("`(.*?)`", row[0])
+        assert listed and [each for each in listed if not hasattr(owner, each)] == []
