@@ -119,6 +119,7 @@ class FrameworkMetrics(Collector):
 
     def forget_profile(self, profile: str) -> None:
         self._points.forget("profile", profile)
+        _layout.cache_clear()
         self._evaluations = {
             k: counts for k, counts in self._evaluations.items() if k[1] != profile
         }
