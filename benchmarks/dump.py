@@ -223,7 +223,7 @@ def simulate(dump: Path) -> None:
                 for each in [client, *client.children(recursive=True)]:
                     cpu[each.pid] = each.name(), sum(each.cpu_times()[:2])
                     peak[each.pid] = max(peak.get(each.pid, 0), each.memory_info().rss)
-            time.sleep(0.25)
+            time.sleep(1)
         if client.returncode:
             raise subprocess.CalledProcessError(client.returncode, command)
         output.seek(0)
