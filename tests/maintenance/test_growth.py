@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import weakref
 from collections import Counter, deque
 
 import numpy as np
@@ -11,6 +12,8 @@ from moorage.cluster import census, nodes, resources
 from moorage.cluster.state import Cluster
 from moorage.objects.shape import PodInfo, shape_of
 from moorage.plugins.volumes import pool
+from moorage.plugins.volumes.supply import Supply
+from moorage.runtime import garbage
 from tests.support import churn
 from tests.support import manifests as m
 from tests.support.cluster import until
@@ -87,6 +90,18 @@ async def test_nothing_is_kept_of_names_that_are_gone(small_caches, start_cluste
         for place, size in third.items()
         if first[place] + ROUNDS <= second[place] <= size - ROUNDS
     } == {}
+
+
+async def test_a_copy_that_was_replaced_is_freed(monkeypatch):
+    monkeypatch.setattr(garbage, "_PERIOD", 0)
+    copy = Cluster()
+    copy.index(Supply)
+    gc.collect()
+    old, copy = weakref.ref(copy), None
+    assert old() is not None
+    collecting = asyncio.create_task(garbage.collect_garbage())
+    await until(lambda: old() is None)
+    collecting.cancel()
 
 
 def test_amounts_stay_right_when_resources_are_dropped():

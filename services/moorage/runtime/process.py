@@ -14,6 +14,7 @@ import uvloop
 
 from moorage.cluster.kernel import load_kernels
 from moorage.runtime.errors import StartupError
+from moorage.runtime.garbage import collect_garbage
 from moorage.runtime.host import MakeService
 from moorage.runtime.serving import serving
 from moorage.runtime.settings import Role, Settings
@@ -73,7 +74,9 @@ async def _run(
         running.task.add_done_callback(lambda _: stopped.set())
         if ready:
             ready(running.address, running.metrics_url)
+        collecting = asyncio.create_task(collect_garbage())
         await stopped.wait()
+        collecting.cancel()
         if running.task.done():
             try:
                 running.task.result()
