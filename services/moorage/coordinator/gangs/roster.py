@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from moorage.objects.gangs import GANG_ANNOTATION as GANG_ANNOTATION
-from moorage.objects.gangs import KUEUE_GROUP
+from moorage.objects.gangs import GANG_ANNOTATION, KUEUE_GROUP
 from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
 from moorage.store.records import ERROR, PodChange, PodRecord

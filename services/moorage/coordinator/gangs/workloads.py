@@ -5,11 +5,11 @@ from collections import Counter
 from msgspec.structs import replace
 
 from moorage.controllers.names import free_key, name_in
-from moorage.coordinator.gangs.roster import GANG_ANNOTATION, Gang
+from moorage.coordinator.gangs.roster import Gang
 from moorage.coordinator.gangs.seats import free_seats, in_line, pod_sets_for, seats_of
 from moorage.coordinator.view import View
 from moorage.objects import kueue
-from moorage.objects.gangs import KUEUE_GROUP
+from moorage.objects.gangs import GANG_ANNOTATION, KUEUE_GROUP
 from moorage.objects.meta import ObjectMeta
 from moorage.quota import manifests
 from moorage.quota.workload import Evict
