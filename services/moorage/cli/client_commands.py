@@ -173,7 +173,7 @@ def explain(
     *,
     server: Server,
 ) -> None:
-    """Show each node's verdict and scores for a pod, or why a workload, Job or PodGroup waits."""
+    """Show each node's verdict on a pod, or why a workload waits."""
     from moorage.cli.views.explanation import explain_pods
     from moorage.cli.views.workloads import explain_workloads, names_workloads
 
@@ -196,7 +196,7 @@ def quota(
     *,
     server: Server,
 ) -> None:
-    """Draw the tree of cohorts and queues, with quota and workloads at each level."""
+    """Draw the cohorts and queues, with their quota and workloads."""
     from moorage.cli.views.quota import show_quota
 
     with server.connect() as client:
