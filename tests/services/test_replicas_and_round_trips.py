@@ -2,7 +2,7 @@ import pytest
 
 from moorage.client import Reference
 from moorage.client.errors import InvalidRequest
-from tests.support.manifests import node, pod
+from tests.support.manifests import node, pod, priority_class
 
 
 @pytest.mark.parametrize("cpu", ["1", "100"], ids=["bound", "pending"])
@@ -27,3 +27,13 @@ async def test_replicas_in_one_call_are_pods_of_their_own(cluster):
 async def test_a_replica_with_a_bad_name_is_refused(cluster):
     with pytest.raises(InvalidRequest, match=r"metadata\.name"):
         await cluster.client.apply([pod("a", "1"), pod("Not_a_name", "1")])
+
+
+async def test_a_later_replica_is_admitted_by_the_classes_of_its_own_time(cluster):
+    async def priority_of_new(name):
+        await cluster.apply(pod(name, "1"))
+        return (await cluster.progress(name)).priority
+
+    assert await priority_of_new("before") == 0
+    await cluster.apply(priority_class("usual", 7, globalDefault=True))
+    assert [await priority_of_new(name) for name in ("first", "second")] == [7, 7]

@@ -1,7 +1,7 @@
 """Checks what requests carry, and turns it into objects and keys."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 from google.protobuf import json_format, struct_pb2
@@ -24,6 +24,10 @@ from moorage.v1 import scheduler_pb2 as pb
 
 MAX_OBJECTS = 1000
 
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 2048, 8192
+_originals: dict[bytes, Pod] = {}
+"""By a manifest without its name."""
+
 _parse = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -43,15 +47,21 @@ def items_of(
     manifests: Iterable[str | struct_pb2.Struct], warn: Callable[[str], None]
 ) -> Iterator[Item]:
     """Pods whose text differs only in the name are decoded once."""
-    originals: dict[bytes, Item] = {}
     for index, given in enumerate(manifests):
-        name, rest = _name_and_rest(given) if isinstance(given, str) else ("", b"")
-        original = originals.get(rest)
-        if name and isinstance(original, Pod):
+        is_short = isinstance(given, str) and len(given) <= _LONGEST_REMEMBERED
+        name, rest = _name_and_rest(cast(str, given)) if is_short else ("", b"")
+        if name and (original := _originals.get(rest)):
             yield replace(original, metadata=replace(original.metadata, name=name))
-        else:
-            originals[rest] = item_of(given, index, warn)
-            yield originals[rest]
+            continue
+        warnings: list[str] = []
+        item = item_of(given, index, warnings.append)
+        for warning in warnings:
+            warn(warning)
+        if name and isinstance(item, Pod) and not warnings:
+            if len(_originals) >= _MOST_REMEMBERED:
+                _originals.clear()
+            _originals[rest] = item
+        yield item
 
 
 def _name_and_rest(manifest: str) -> tuple[str, bytes]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
@@ -16,18 +16,19 @@ from moorage.objects.errors import InvalidObject
 from moorage.objects.kueue import Workload, keep_admission
 from moorage.objects.meta import Object
 from moorage.objects.names import generated_name
-from moorage.objects.pod import Pod, PodSpec
+from moorage.objects.pod import Pod
 from moorage.objects.policy import PriorityClass, RuntimeClass
 from moorage.objects.storage import keep_binding
-from moorage.store import keys, records, writing
+from moorage.store import keys, records, twins, writing
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
 from moorage.store.mirror import MIRROR_REFERENCE, mirror_in
 from moorage.store.pacing import paced
 from moorage.store.reading import Reading, read
-from moorage.store.records import PodChange, PodRecord
+from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
+from moorage.store.twins import Twin
 
 Item = Object | StoredConfig
 Named = TypeVar("Named", bound=Object)
@@ -67,17 +68,17 @@ async def apply(
     wanted = [*references, MIRROR_REFERENCE, *([owner] if owner else [])]
     for _ in range(_MAX_TRIES):
         reading = await read(connection, wanted, sequences=len(items), whole_kinds=_CLASSES)
-        intake = _Intake(_transaction(reading, references, lease), reading, items)
+        transaction = _transaction(reading, references, lease)
+        transaction.trace = trace
+        intake = _Intake(transaction, reading, items)
         if owner:
             if owner not in reading.objects:
                 return [], reading.revision
-            intake.transaction.expect(keys.objects(owner[0]), owner[1], reading.objects[owner])
-        intake.transaction.trace = trace
+            transaction.expect(keys.objects(owner[0]), owner[1], reading.objects[owner])
         results = await paced(
             intake.put(item, reading.sequence + index, orders[index] if orders else "")
             for index, item in enumerate(items)
         )
-        transaction = intake.transaction
         if not transaction or not (await transaction.write(connection)).conflicts:
             return results, reading.revision
     raise StoreError("the objects keep changing; try again")
@@ -130,7 +131,7 @@ def load_stored(kind: str, stored: bytes) -> Object:
 def stamped(obj: Named, now: float) -> Named:
     """With a UID and a creation time, unless it came with them."""
     meta = obj.metadata
-    uid, created = meta.uid or _new_uid(), meta.creation_timestamp or timestamp(int(now))
+    uid, created = meta.uid or next(_uids), meta.creation_timestamp or timestamp(int(now))
     return replace(obj, metadata=replace(meta, uid=uid, creation_timestamp=created))
 
 
@@ -159,8 +160,8 @@ class _Intake:
         self.transaction = transaction
         self._reading = reading
         self._classes = _classes(reading, items)
-        self._firsts: dict[int, tuple[Pod, PodSpec, PodRecord]] = {}
-        """By the identity of a spec that replicas share: the first, admitted, and its record."""
+        # As bytes, since they are compared for every pod.
+        self._circumstances = transaction.trace, msgspec.json.encode(self._classes, order="sorted")
 
     def put(self, item: Item, sequence: int, order: str) -> Applied:
         if isinstance(item, Pod):
@@ -206,15 +207,13 @@ class _Intake:
         return Applied("Pod", key, old.record.uid, "unchanged", state)
 
     def _create_pod(self, given: Pod, sequence: int, order: str) -> PodChange:
-        now, first, twin = self._reading.now, self._firsts.get(id(given.spec)), None
-        if first and _differ_only_in_name(given, first[0]):
-            pod, twin = replace(given, spec=first[1]), first[2]
-        else:
-            pod = admission.admit(given, *self._classes)
-        change = writing.create_pod(self.transaction, stamped(pod, now), order, sequence, now, twin)
-        # An ephemeral volume's claim is named after its pod.
-        if first is None and not pod.spec.volumes:
-            self._firsts[id(given.spec)] = given, pod.spec, change.record
+        now, twin = self._reading.now, twins.find(given, self._circumstances)
+        pod = replace(given, spec=twin.admitted) if twin else admission.admit(given, *self._classes)
+        change = writing.create_pod(
+            self.transaction, stamped(pod, now), order, sequence, now, twin.record if twin else None
+        )
+        if twin is None:
+            twins.remember(Twin(given, self._circumstances, pod.spec, change.record))
         return change
 
 
@@ -230,14 +229,16 @@ def without_derived_status(pod: Pod) -> Pod:
     )
 
 
-def _differ_only_in_name(pod: Pod, other: Pod) -> bool:
-    return replace(pod, metadata=replace(pod.metadata, name=other.metadata.name)) == other
+def _new_uids() -> Iterator[str]:
+    """Random UUIDs, at a tenth of what the `uuid` module takes."""
+    while True:
+        digits = os.urandom(16 * 256).hex()
+        for start in range(0, len(digits), 32):
+            d = digits[start : start + 32]
+            yield f"{d[:8]}-{d[8:12]}-4{d[13:16]}-8{d[17:20]}-{d[20:]}"
 
 
-def _new_uid() -> str:
-    """A random UUID, at a fifth of what the `uuid` module takes."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
+_uids = _new_uids()
 
 
 def _updated(old: Object | None, new: Object) -> Object:

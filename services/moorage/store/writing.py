@@ -86,12 +86,12 @@ def create_pod(
 ) -> PodChange:
     """The caller guards against a pod of that name, or removes it in the same transaction.
 
-    `twin` is the record of a pod of the same shape and owner, made at the same time.
+    `twin` is the record of a pod of the same shape and owner.
     """
     key, standing = pod.key, standing or standing_of(pod)
     ticket = records.ticket_of(order, pod.spec.priority or 0, key)
     record = (
-        replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket)
+        replace(twin, key=key, uid=pod.metadata.uid, ticket=ticket, created=now)
         if twin
         else _record(pod, ticket, now, transaction.trace, standing)
     )
