@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
+from tests.chaos.rig import PATIENCE
+
 _LONGEST_OUTAGE = 4.5
 """Seconds. Longer than a lease and than the wait for Redis, so that some outages outlast them."""
 
@@ -96,8 +98,11 @@ async def late_commit(scene):
     coordinators = rig.of_role("coordinator")
     words = b'"placed"', f"/{first.name}-0".encode()
     traps = {each.to_redis.silence_before(*words): each for each in coordinators}
-    await users.create(first)
-    [sprung], _ = await asyncio.wait(traps, return_when=asyncio.FIRST_COMPLETED)
+    # At rest, no other gang shares the commit, and spoils it by a conflict of its own.
+    async with users.resting(), asyncio.timeout(2 * PATIENCE):
+        await users.check_at_rest()
+        await users.create(first)
+        [sprung], _ = await asyncio.wait(traps, return_when=asyncio.FIRST_COMPLETED)
     leader = traps.pop(sprung)
     [standby] = traps.values()
     for each in coordinators:

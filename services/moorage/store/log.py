@@ -63,7 +63,10 @@ async def entries_after(
     entries = [entry for due, entry in enumerate(found, after + 1) if entry.revision == due]
     if not entries and (found or until or not int(epoch) <= after <= int(revision)):
         resumes = found[0].revision - 1 if found else int(epoch)
-        raise LogGap(f"the log does not lead on from revision {after}, but from {resumes}")
+        raise LogGap(
+            f"the log was trimmed or Redis has restarted: it leads on not from revision {after}, "
+            f"but from {resumes}"
+        )
     return entries
 
 
