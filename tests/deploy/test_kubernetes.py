@@ -3,19 +3,20 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-from moorage.runtime.process import preload
 from tests.support.containers import Pods
 from tests.support.control_plane import ControlPlane, eventually
 from tests.support.programs import ROOT, require_program
 
 LIVE = ROOT / "deploy/kubernetes"
 DRY_RUN = LIVE / "dry-run"
-SERVICES = ("queue", "worker", "coordinator", "bridge")
+# A second pod is started only where it behaves otherwise, as a standby.
+SERVICES = {"queue": 1, "worker": 1, "coordinator": 2, "bridge": 2}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,10 @@ def new_secrets():
 
 def image_folders():
     """The image's compiled kernels are stood in for by this machine's."""
-    preload()
-    [inside] = re.findall(r"MOORAGE_CACHE_DIR=(\S+)", (ROOT / "deploy/Dockerfile").read_text())
+    dockerfile = (ROOT / "deploy/Dockerfile").read_text()
+    [build_step] = re.findall(r'^RUN python -c "(.*)"$', dockerfile, re.MULTILINE)
+    subprocess.run([sys.executable, "-c", build_step], check=True)
+    [inside] = re.findall(r"MOORAGE_CACHE_DIR=(\S+)", dockerfile)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return {inside: os.environ.get("MOORAGE_CACHE_DIR") or caches / "moorage"}
 
@@ -121,7 +124,7 @@ def test_the_manifests_go_from_a_dry_run_to_a_bound_pod_and_out_again(plane):
     pods = Pods(plane, rendered(DRY_RUN) + secrets, image_folders())
     [redis] = pods.start("StatefulSet", "redis")
     redis.wait_for_probes()
-    for pod in [pod for name in SERVICES for pod in pods.start("Deployment", name)]:
+    for pod in [pod for name, n in SERVICES.items() for pod in pods.start("Deployment", name, n)]:
         pod.wait_for_probes()
         assert "compiling kernels" not in plane.log(pod.name)
 
@@ -135,8 +138,8 @@ def test_the_manifests_go_from_a_dry_run_to_a_bound_pod_and_out_again(plane):
     plane.kubectl("apply", "-k", LIVE)
     assert [bridge.terminate() for bridge in pods.running["bridge"]] == [0, 0]
     pods.load(rendered(LIVE))
-    for bridge in pods.start("Deployment", "bridge"):
-        bridge.wait_for_probes()
+    [bridge] = pods.start("Deployment", "bridge")
+    bridge.wait_for_probes()
     assert eventually(lambda: plane.request("GET", f"{path}/web")["spec"].get("nodeName")) == "only"
 
     for name in (*reversed(SERVICES), "redis"):

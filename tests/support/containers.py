@@ -28,9 +28,10 @@ class Pods:
     def load(self, manifests):
         self.manifests |= {(each["kind"], each["metadata"]["name"]): each for each in manifests}
 
-    def start(self, kind, name):
+    def start(self, kind, name, count=1):
         spec = self.manifests[kind, name]["spec"]
-        pods = [Pod(self, f"{name}-{index}", spec) for index in range(spec["replicas"])]
+        assert count <= spec["replicas"]
+        pods = [Pod(self, f"{name}-{index}", spec) for index in range(count)]
         self.running[name] = pods
         return pods
 
