@@ -52,8 +52,8 @@ def bound(revision, name):
     return api.WatchResponse(revision=revision, events=[event])
 
 
-def test_a_call_is_repeated_while_the_server_is_unavailable(connect, script):
-    script.replies = [UNAVAILABLE, UNAVAILABLE, api.ApplyResponse(revision=7)]
+def test_a_call_is_repeated_while_the_server_is_unavailable_or_stopping(connect, script):
+    script.replies = [UNAVAILABLE, grpc.StatusCode.CANCELLED, api.ApplyResponse(revision=7)]
     assert connect(script.address).apply([pod("web")]).revision == 7
 
 

@@ -11,7 +11,7 @@ from moorage.access.credentials import check_clear_text
 from moorage.access.settings import TLS, AccessError
 from moorage.access.tokens import Bearer, check_token
 from moorage.client.alternates import Alternates
-from moorage.client.errors import AccessDenied, translate
+from moorage.client.errors import AccessDenied, Unavailable, translate
 
 DEFAULT_SERVER = "127.0.0.1:7070"
 DEFAULT_TIMEOUT = 30.0
@@ -87,10 +87,8 @@ class Retries:
     def delay_after(self, error: grpc.RpcError) -> float:
         """How long to pause before the next attempt. Raises if there is to be none."""
         delay, problem = self._delay, translate(error, self._server)
-        if isinstance(problem, AccessDenied):
-            raise problem from None
         # The last attempt needs time to fail by itself, which says more than a missed deadline.
-        if error.code() is not grpc.StatusCode.UNAVAILABLE or self.deadline.falls_within(2 * delay):
+        if not isinstance(problem, Unavailable) or self.deadline.falls_within(2 * delay):
             raise problem from None
         self._delay = min(2 * delay, _LONGEST_DELAY)
         return delay

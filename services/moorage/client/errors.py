@@ -41,6 +41,7 @@ _TLS_FAILURES = {
     "Hostname Verification Check failed": "has a certificate for another --tls-server-name",
     "WRONG_VERSION_NUMBER": "does not speak TLS",
 }
+_CLOSED_HERE = "Channel closed!"
 _HUNG_UP = re.compile("failed to connect.*(Socket closed|reset by peer|Broken pipe)")
 
 
@@ -62,4 +63,7 @@ def translate(error: grpc.RpcError, server: str) -> ClientError:
                 "or a client certificate from its CA (--tls-cert)"
             )
         return Unavailable(f"{server} is unavailable: {details}")
+    # A server that is stopping cancels the calls that it has not begun.
+    if code is grpc.StatusCode.CANCELLED and details != _CLOSED_HERE:
+        return Unavailable(f"{server} is stopping")
     return _BY_CODE.get(code, ClientError)(details)
