@@ -70,3 +70,9 @@ def test_random_text_is_read_or_refused_cleanly():
         except InvalidInput:
             outcomes.add(InvalidInput)
     assert outcomes == {Selector, InvalidInput}
+
+
+def test_a_selector_past_the_limit_is_refused():
+    assert parse_selector("a in (" + "b," * 8000 + "c)").matches({"a": "c"})
+    with pytest.raises(InvalidInput, match="at most 16,384 characters"):
+        parse_selector("a," * 9000 + "a")
