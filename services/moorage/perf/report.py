@@ -18,11 +18,10 @@ _POINTS = {
     "PostFilter": "#cc6677",
     "PreScore": "#ddcc77",
     "Score": "#ee8833",
-    "ScoreExtensionNormalize": "#999933",
     "Reserve": "#44aa99",
     "Permit": "#117733",
     "PreBind": "#aa4499",
-    "Bind": "#882255",
+    "PostBind": "#882255",
 }
 
 
