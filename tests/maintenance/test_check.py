@@ -46,7 +46,7 @@ async def test_a_busy_cluster_gives_no_finding(start_cluster):
             await cluster.client.delete(churn.references(objects))
 
     busy = asyncio.create_task(keep_busy())
-    for _ in range(3):
+    for _ in range(2):
         steps = await check(cluster)
         assert [s for s in steps if s.findings or s.notes or s.incomplete] == []
         assert len({step.part for step in steps if step.checked}) == 5

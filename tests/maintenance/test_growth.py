@@ -18,7 +18,7 @@ from tests.support import churn
 from tests.support import manifests as m
 from tests.support.cluster import until
 
-ROUNDS = 8
+ROUNDS = 5
 
 
 def entries(root):

@@ -8,7 +8,7 @@ from moorage.store import mirror
 from tests.support import gangs
 from tests.support import manifests as m
 from tests.support.cluster import WholeCluster, running_cluster, until
-from tests.support.maintenance import status, status_with
+from tests.support.maintenance import check, status, status_with
 from tests.support.redis import redis_url
 
 ALL = "queue serving", "coordinator leading", "worker serving", "worker serving"
@@ -51,6 +51,18 @@ async def test_it_says_that_pods_wait_for_a_leader_or_a_worker(cluster):
     assert [problem.split(",")[0] for problem in found.problems] == ["No worker is running"]
     assert found.store.queues["active"] == 1
     await cluster.start("worker")
+
+
+async def test_it_names_a_worker_that_is_alive_but_does_not_answer(cluster):
+    worker = cluster.services("worker")[0]
+    await worker.host.server.stop(0)
+    found = await status_with(cluster, *ALL[:3], "worker unreachable")
+    (problem,) = found.problems
+    assert problem.startswith(f"Worker {worker.host.heartbeat.service.id} does not answer")
+    assert [step.part for step in await check(cluster) if step.incomplete] == [
+        f"worker {worker.host.heartbeat.service.id}"
+    ]
+    await cluster.stop(worker)
 
 
 async def test_it_says_whether_a_bridge_leads_and_has_synced(cluster):

@@ -139,11 +139,10 @@ def _pod_of(change: PodChange) -> _Pod:
         order = records.read_ticket(record.ticket)[0]
         node, place = "", _Place(_POD_RANK, not record.finished, order)
     owner = _name_in(record.key, record.ownership.owner if record.ownership else "")
-    if gang and not gang.name:
-        return _Pod(record.uid, node, place, owner, (gang.kind, record.key))
-    return _Pod(
-        record.uid, node, place, owner, gang and _name_in(record.key, f"{gang.kind}/{gang.name}")
-    )
+    if gang is None:
+        return _Pod(record.uid, node, place, owner, None)
+    namespace, _, name = record.key.partition("/")
+    return _Pod(record.uid, node, place, owner, (gang.kind, f"{namespace}/{gang.name or name}"))
 
 
 def _name_in(key: str, reference: str) -> _Name | None:

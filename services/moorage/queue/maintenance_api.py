@@ -1,5 +1,6 @@
 """The public API for operators. protos/moorage/v1/maintenance.proto says what it promises."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -17,8 +18,7 @@ from moorage.v1 import maintenance_pb2 as pb
 from moorage.v1.inspection_pb2_grpc import InspectionStub
 
 _STORE = "store"
-_LONGEST_CHECK = 600.0
-"""Seconds for one service. One that dies is noticed much sooner, as its channel is closed."""
+_SECONDS_A_STEP = 30.0
 
 
 class MaintenanceApi:
@@ -62,10 +62,12 @@ class MaintenanceApi:
 
     async def _check_service(self, service: Service) -> AsyncIterator[pb.CheckResponse]:
         stub = self.services.stub(service.address, InspectionStub)
-        call = stub.Check(pb.CheckRequest(), timeout=_LONGEST_CHECK)
+        call = stub.Check(pb.CheckRequest())
         try:
-            async for response in call:
+            while response := await asyncio.wait_for(call.read(), _SECONDS_A_STEP):
                 yield response
+        except TimeoutError:
+            yield pb.CheckResponse(incomplete=f"it said nothing for {_SECONDS_A_STEP:g} s")
         except grpc.aio.AioRpcError as error:
             yield pb.CheckResponse(incomplete=error.details() or error.code().name)
         finally:
