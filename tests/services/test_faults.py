@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from moorage.client import AsyncClient, Client, ClientError, Queued
-from moorage.coordinator import cycles
+from moorage.coordinator import crew, cycles
 from moorage.plugins.node_resources.fit import NodeResourcesFit
 from moorage.plugins.preemption.plugin import DefaultPreemption
 from moorage.queue import watching
@@ -86,6 +86,22 @@ async def test_a_worker_that_cannot_be_reached_is_left_out(start_cluster):
     assert len(set((await cluster.client.wait(applied)).values())) == 8
     assert len(cluster.leading.service._crew.membership.members) == 1
     await cluster.stop(deaf)
+
+
+@pytest.mark.parametrize("role", ["queue", "worker"])
+async def test_a_leader_that_reaches_no_such_service_makes_way(cluster, monkeypatch, role):
+    monkeypatch.setattr(crew, "_CUT_OFF_PATIENCE", 0.5)
+    first, standby = cluster.leading, await cluster.start("coordinator")
+    await cluster.schedule(m.node("a"))
+    cut_off, nowhere = first.service._crew, f"127.0.0.1:{free_port()}"
+    usual, lost = cut_off._channels.stub, [each.address for each in cluster.services(role)]
+    cut_off._channels.stub = lambda to, kind: usual(nowhere if to in lost else to, kind)
+    # Probes have channels of their own, and must fail too.
+    monkeypatch.setattr(crew, "_PROBE_SECONDS", 0)
+    cut_off._call_the_roll()
+    await until(lambda: cut_off._left_out or role == "queue")
+    await cluster.client.wait(await cluster.apply(m.pod("p")))
+    assert cluster.leading is standby
 
 
 async def test_running_services_end_when_the_store_gets_a_newer_format(cluster):

@@ -52,7 +52,7 @@ class Alternates:
     def _note_end(self, used: int, call: Any) -> None:
         if inspect.isawaitable(code := call.code()):
             asyncio.ensure_future(code).add_done_callback(
-                lambda read: read.cancelled() or self._note(used, read.result())
+                lambda read: None if read.cancelled() else self._note(used, read.result())
             )
         else:
             self._note(used, code)

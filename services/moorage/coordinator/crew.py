@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _PAUSE = 0.1
 _PROBE_PERIOD = 0.5
 _PROBE_SECONDS = 1.0
+_CUT_OFF_PATIENCE = 10.0
 # Long enough for a worker to reload. A service that dies is noticed by its heartbeat instead.
 _DISPATCH_SECONDS = 120
 
@@ -31,11 +32,14 @@ class Crew:
     def __init__(self, heartbeat: Heartbeat, seed: int) -> None:
         self.membership = pb.Membership()
         self.on_change: Callable[[], None] = lambda: None
+        self.is_cut_off = False
+        """Whether this term has been given up, so that a standby may try to reach the others."""
         self._heartbeat = heartbeat
         self._seed = seed
         self._channels = Channels()
         self._call: Any = None
         self._failures = 0
+        self._is_failing = False
         self._offered: pb.Membership | None = None
         self._admitting: asyncio.Task[None] | None = None
         self._left_out: set[str] = set()
@@ -49,6 +53,7 @@ class Crew:
 
     @contextlib.asynccontextmanager
     async def gathered(self) -> AsyncIterator[None]:
+        self._is_failing = False
         following = asyncio.create_task(self._follow())
         try:
             yield
@@ -60,6 +65,8 @@ class Crew:
 
     async def dispatch(self, request: pb.DispatchRequest) -> pb.DispatchResponse | None:
         """None if anyone failed to answer. The next take puts the batch back in the queue."""
+        if not self._heartbeat.lease:
+            raise LostLease("the lease no longer leads")
         queues = self._addresses("queue")
         address = queues[self._failures % len(queues)]
         request.membership.CopyFrom(self.membership)
@@ -67,11 +74,13 @@ class Crew:
         self._call = stub.Dispatch(request, timeout=_DISPATCH_SECONDS)
         try:
             response: pb.DispatchResponse = await self._call
+            self._is_failing = False
             return response
         except grpc.aio.AioRpcError as error:
             if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
                 raise LostLease("another coordinator leads") from None
-            if error.code() is not grpc.StatusCode.ABORTED:
+            self._is_failing = error.code() is not grpc.StatusCode.ABORTED
+            if self._is_failing:
                 log.warning("a batch got no shortlists and is taken again: %s", error.details())
                 self._failures += 1
                 self._heartbeat.beat_now()
@@ -87,6 +96,7 @@ class Crew:
 
     async def _follow(self) -> None:
         probing = asyncio.create_task(self._probe())
+        waiting = asyncio.create_task(self._step_down_when_cut_off())
         try:
             while True:
                 self._heartbeat.changed.clear()
@@ -101,6 +111,7 @@ class Crew:
                 await self._heartbeat.changed.wait()
         finally:
             probing.cancel()
+            waiting.cancel()
             if self._admitting:
                 self._admitting.cancel()
 
@@ -123,6 +134,17 @@ class Crew:
                         self._heartbeat.changed.set()
         finally:
             await channels.keep_only(set())
+
+    async def _step_down_when_cut_off(self) -> None:
+        stuck_for = 0.0
+        while stuck_for < _CUT_OFF_PATIENCE:
+            await asyncio.sleep(_PROBE_PERIOD)
+            lacks_workers = self._left_out and not self._wanted().members
+            is_stuck = lacks_workers or (self._is_failing and self.is_complete())
+            has_standby = len(self._addresses("coordinator")) > 1
+            stuck_for = stuck_for + _PROBE_PERIOD if is_stuck and has_standby else 0
+        log.warning("no batch gets through, so a standby may try")
+        self.is_cut_off, self._heartbeat.lease = True, ""
 
     def _call_the_roll(self) -> None:
         """Finds any worker that has a heartbeat, but cannot be reached."""

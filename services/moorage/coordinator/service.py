@@ -83,6 +83,8 @@ class Service:
             # Whatever was under way, a reload and a new lease make its outcome irrelevant. If the
             # reload outlasts the old lease, a standby takes over.
             self._view, self._host.heartbeat.lease = None, ""
+            if self._crew.is_cut_off:
+                self._crew.is_cut_off, pause = False, 2 * presence.LIFETIME
             await asyncio.sleep(pause)
 
     async def _serve_a_term(self) -> None:

@@ -17,6 +17,7 @@ from moorage.store.clients import clients_for
 from moorage.store.errors import LostLease, StoreError, StoreFull, UnusableStore
 
 _PREFIX = re.compile(r"[A-Za-z0-9._-]{1,64}")
+_NO_MASTER = redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError
 _ANY_LIBRARY = "moorage_" + "[0-9a-f]" * 12
 
 
@@ -145,8 +146,11 @@ def translated_errors() -> Iterator[None]:
         raise StoreFull("Redis is full; delete objects or raise its maxmemory") from None
     except redis.AuthenticationError as error:
         raise UnusableStore(f"Redis refused the credentials: {error}") from None
-    except (redis.sentinel.MasterNotFoundError, redis.asyncio.sentinel.MasterNotFoundError):
-        raise StoreError("Redis: no Sentinel answers with a live master of that name") from None
+    except _NO_MASTER as error:
+        # Its text has each Sentinel's client in full, and then what went wrong with it.
+        causes = re.findall(r"> - (.*?)(?=, <|$)", str(error))
+        problem = "Redis: no Sentinel answers with a live master of that name"
+        raise StoreError("; ".join([problem, *causes])) from None
     except redis.RedisError as error:
         code, _, text = str(error).partition(" ")
         if code == "NOLEASE":
