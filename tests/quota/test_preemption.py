@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.quota.preemption import Search
 from moorage.quota.workload import Boundless
 from tests.support.quota import Core, cohort, flavor, group, pod_set, queue, workload
 
@@ -252,6 +253,19 @@ FAIR = {
 @pytest.mark.parametrize(("tree", "held", "cpus", "victims"), FAIR.values(), ids=FAIR)
 def test_under_fair_sharing_a_workload_preempts(tree, held, cpus, victims):
     assert evicted_by(w("new", "q", cpus), tree, held, fair_sharing=True) == victims
+
+
+def test_a_fair_search_looks_only_into_the_queues_that_it_reaches(monkeypatch):
+    core = sharing(teams(6, q=1, r=1, s=1, t=1), ones("r", 3), ones("s", 2), ones("t", 1))
+    reached, candidates_in = set(), Search.candidates_in
+
+    def noting(search, queue):
+        reached.add(queue.name)
+        return candidates_in(search, queue)
+
+    monkeypatch.setattr(Search, "candidates_in", noting)
+    victims = core.quota.rounds.assign(core["t0"], core.quota.tree.queues["q"]).victims
+    assert ([victim.workload for victim in victims], reached) == ([core["r2"]], {"r"})
 
 
 def test_a_team_with_small_gangs_gives_half_to_a_large_one_and_preemption_stops():
