@@ -4,6 +4,7 @@ import asyncio
 import gc
 import weakref
 from collections import Counter, deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from moorage.objects.shape import PodInfo, shape_of
 from moorage.plugins.volumes import pool
 from moorage.plugins.volumes.supply import Supply
 from moorage.runtime import garbage
-from tests.support import churn
+from tests.support import churn, gangs
 from tests.support import manifests as m
 from tests.support.cluster import until
+from tests.support.mirror import scripted_bridge
 
 ROUNDS = 5
 
@@ -73,23 +75,57 @@ async def play(cluster, name):
     await cluster.settled()
 
 
-async def test_nothing_is_kept_of_names_that_are_gone(small_caches, start_cluster):
-    cluster = await start_cluster(workers=1, trace_rate=1)
-    standby = (await cluster.start("coordinator")).service
-    await cluster.apply(*churn.lasting_objects(churn.REPLICAS))
-    sizes = []
+async def play_in_a_mirror(bridge, name):
+    labels, scarce = {name: name}, {f"example.com/{name}": 1}
+    pods = [
+        m.pod(f"{name}-victim", extra=scarce, node=name, labels=labels),
+        m.pod(f"{name}-urgent", extra=scarce, priority=1),
+        m.pod(f"{name}-large", 100, labels=labels),
+        m.pod(f"{name}-foreign", schedulerName=name),
+        *(gangs.group_pod(f"{name}-{number}", name, 2, "10m") for number in range(2)),
+    ]
+    await bridge.put(m.node(name, extra=scarce), *pods)
+    handovers = await bridge.handovers()
+    assert len(handovers) == 2
+    await bridge.report(handovers[0])
+    await bridge.delete("Pod", *(pod["metadata"]["name"] for pod in pods))
+    await bridge.report(handovers[1])
+    await bridge.delete("Node", name)
+    await bridge.cluster.settled()
+
+
+async def growth(cluster, play_round):
+    """The places that gained an entry a round, twice running."""
+    standby, sizes = (await cluster.start("coordinator")).service, []
+
+    def has_caught_up():
+        view, leading = standby._view, cluster.leading.service.leader.view
+        return view and view.position == leading.position and not view.tombstones
+
     for number in range(3 * ROUNDS):
-        await play(cluster, f"round{number}")
+        await play_round(f"round{number}")
         if number % ROUNDS == ROUNDS - 1:
-            view, end = await until(lambda: standby._view), cluster.leading.service.leader.view
-            await until(lambda: view.position == end.position and not view.tombstones)  # noqa: B023
+            await until(has_caught_up)
             sizes.append(await measure(cluster))
     first, second, third = sizes
-    assert {
+    return {
         place: (first[place], second[place], size)
         for place, size in third.items()
         if first[place] + ROUNDS <= second[place] <= size - ROUNDS
-    } == {}
+    }
+
+
+async def test_nothing_is_kept_of_names_that_are_gone(small_caches, start_cluster):
+    cluster = await start_cluster(workers=1, trace_rate=1)
+    await cluster.apply(*churn.lasting_objects(churn.REPLICAS))
+    assert await growth(cluster, partial(play, cluster)) == {}
+
+
+async def test_nor_in_the_copy_of_a_real_cluster(small_caches, start_cluster):
+    cluster = await start_cluster(workers=1)
+    async with scripted_bridge(cluster) as bridge:
+        await bridge.begin()
+        assert await growth(cluster, partial(play_in_a_mirror, bridge)) == {}
 
 
 async def test_a_copy_that_was_replaced_is_freed(monkeypatch):
