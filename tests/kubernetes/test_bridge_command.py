@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from moorage.bridge.errors import ClusterError
+from moorage.bridge.reader import connect
 from moorage.bridge.service import Bridge
 from moorage.cli.main import app
 from moorage.client.errors import ClientError
@@ -38,6 +39,13 @@ async def test_a_bad_kubeconfig_is_named(tmp_path, text, words):
     if text:
         file.write_text(text)
     assert f"cannot use the kubeconfig {file}: " in (said := await refusal(file)) and words in said
+
+
+async def test_a_kubeconfig_must_name_its_server(bridge_kubeconfig, tmp_path):
+    file = edited(bridge_kubeconfig, tmp_path, lambda cluster, _: cluster.pop("server"))
+    with pytest.raises(ClusterError, match="server is not a URL"):
+        async with connect(file, None):
+            pass
 
 
 async def test_an_unknown_context_is_named(bridge_kubeconfig):

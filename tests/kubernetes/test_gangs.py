@@ -118,7 +118,9 @@ async def test_where_kueue_runs_it_admits_and_gangs_still_bind_whole(live, insta
     old = {"apiVersion": f"{GROUP}/v1beta1"}
     no_quota = [each | old for each in (g.flavor(), *g.queue(0))]
     gang = members("train", 2, queue="q", schedulingGates=[{"name": ADMISSION_GATE}])
-    live.create(KUEUES_WEBHOOK, *no_quota, *g.nodes(1), *gang)
+    pod_set = {"name": "main", "count": 2, "template": {"spec": pod("any", 4)["spec"]}}
+    workload = m.manifest("Workload", "train", spec={"queueName": "q", "podSets": [pod_set]}) | old
+    live.create(KUEUES_WEBHOOK, workload, *no_quota, *g.nodes(1), *gang)
     await live.start()
     assert (await live.stored("ClusterQueue")).keys() == {"q"}
 
@@ -129,7 +131,7 @@ async def test_where_kueue_runs_it_admits_and_gangs_still_bind_whole(live, insta
 
     live.create(m.node("another"))
     await live.bound(2)
-    assert not await live.stored("Workload")
+    assert (await live.stored("Workload")).keys() == {"train"}
 
 
 async def test_a_jobs_pods_are_not_placed_before_the_job_is_seen(proxy, live):

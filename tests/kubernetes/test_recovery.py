@@ -5,13 +5,25 @@ import itertools
 import json
 import sys
 
-from moorage.store.connection import drop_cluster
+import pytest
+
 from tests.support import manifests as m
 from tests.support.api_proxy import failure, is_binding
+from tests.support.cluster import running_cluster
 from tests.support.gangs import nodes
-from tests.support.live import metric, pod
+from tests.support.live import Live, metric, pod
+from tests.support.own_redis import OwnRedis
 
 ALL_PODS = "/api/v1/pods"
+
+
+@pytest.fixture
+async def on_own_redis(plane, bridge_kubeconfig, tmp_path):
+    with OwnRedis(tmp_path, 'save ""') as redis:
+        async with running_cluster(redis.url, workers=1) as cluster:
+            live = Live(plane, cluster, bridge_kubeconfig)
+            yield live, redis
+            await live.close()
 
 
 def load(live):
@@ -128,15 +140,34 @@ async def test_a_bridge_writes_nothing_while_it_cannot_renew_its_term(proxy, liv
     assert metric(bridge, "lists_total", kind="Pod") == 1
 
 
-async def test_an_emptied_store_is_filled_again(live):
+async def test_a_redis_that_restarts_empty_is_filled_again(on_own_redis):
+    live, redis = on_own_redis
     live.create(*nodes(1), pod("first", 3))
     await live.start()
     await live.node_of("first")
-    drop_cluster(live.cluster.settings.redis, live.cluster.settings.prefix)
-
+    redis.kill()
     live.create(pod("too-big", 2), pod("small", 1))
+    redis.start()
+
     await live.told("too-big", "1 Insufficient cpu")
     assert await live.bound(2) == {"first": "n0", "too-big": None, "small": "n0"}
+
+
+async def test_a_full_redis_still_hears_of_deletions_and_catches_up_later(on_own_redis):
+    live, redis = on_own_redis
+    old = live.create(*nodes(1), m.pod("old", 4, node="n0"))
+    bridge = await live.start()
+    redis.admin.config_set("maxmemory", 1)
+    live.create(pod("new", 4))
+    await live.until(lambda: metric(bridge, "unsent_objects"))
+    live.remove(old)
+
+    async def has_no_pods():
+        return not await live.stored("Pod")
+
+    await live.until(has_no_pods)
+    redis.admin.config_set("maxmemory", 0)
+    assert await live.node_of("new") == "n0"
 
 
 async def test_a_relist_notices_what_was_deleted_or_made_anew(proxy, live, monkeypatch):

@@ -68,6 +68,27 @@ async def test_the_same_failure_again_extends_its_event_and_leaves_the_pod_alone
     assert len(proxy.writes("/status")) == 1
 
 
+async def test_events_that_cannot_be_written_do_not_pile_up_or_hold_up_bindings(
+    proxy, live, monkeypatch
+):
+    release = asyncio.Event()
+
+    async def hold_events(request):
+        if request.path.endswith("/events"):
+            await release.wait()
+
+    monkeypatch.setattr("moorage.bridge.events.MOST_WAITING", 2)
+    proxy.intercept = hold_events
+    live.create(m.node("n0", 20), *(pod(f"web-{i}") for i in range(20)))
+    bridge = await live.start(proxy.kubeconfig)
+    await live.until(lambda: metric(bridge, "pods_total", result="bound") == 20)
+    release.set()
+
+    dropped = metric(bridge, "dropped_events_total")
+    assert dropped >= 10
+    await live.until(lambda: len(proxy.writes("/events")) == 20 - dropped)
+
+
 async def test_another_schedulers_pods_are_left_alone_but_count_once_bound(live):
     live.create(*nodes(1))
     await live.start()

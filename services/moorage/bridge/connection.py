@@ -119,7 +119,8 @@ class Connection:
         self._token_due = self._token_read + _TOKEN_SECONDS
 
     async def _load(self) -> Configuration:
-        settings = Configuration()
+        # Left alone, the client would take a kubeconfig without a server to mean localhost.
+        settings = Configuration(host="")
         named = str(self._kubeconfig or os.environ.get("KUBECONFIG", ""))
         in_cluster = not (named or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ
         files = named or os.path.expanduser("~/.kube/config")
@@ -135,6 +136,8 @@ class Connection:
             raise ClusterError(f"cannot use {source}: {_without_contents(error)}") from None
         except (yaml.YAMLError, TypeError, AttributeError, KeyError, ValueError):
             raise ClusterError(f"cannot use {source}: it is not a kubeconfig") from None
+        if not str(settings.host).startswith(("https://", "http://")):
+            raise ClusterError(f"cannot use {source}: its cluster's server is not a URL")
         return settings
 
 

@@ -1,16 +1,17 @@
 """Sends the cache's changes to the store, in an order in which no placement goes wrong."""
 
 import asyncio
-import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from moorage.bridge.cache import Cache, Entry, Reference
+from moorage.bridge.cache import Cache, Entry
+from moorage.bridge.errors import NoRoom
 from moorage.bridge.link import Link
+from moorage.bridge.patience import Patience
+from moorage.bridge.trimming import Seen
 from moorage.client.operations import MAX_CALL_BYTES, MAX_CALL_OBJECTS
 from moorage.v1 import mirror_pb2 as pb
-
-log = logging.getLogger(__name__)
 
 # A call costs as much as several objects do, so a busy cluster's changes are left to gather.
 _GATHERING_SECONDS = 0.02
@@ -20,6 +21,13 @@ _GATHERING_SECONDS = 0.02
 _DEPENDENCIES, _RUNNING_PODS, _NEW_ROOM, _WAITING_PODS = range(4)
 
 
+class _Change(NamedTuple):
+    kind: str
+    key: str
+    seen: Seen | None
+    """None for a deletion."""
+
+
 class Copier:
     def __init__(self, cache: Cache, link: Link, unreadable: Callable[[Entry, str], None]) -> None:
         self._cache, self._link, self._unreadable = cache, link, unreadable
@@ -27,7 +35,7 @@ class Copier:
         """By Job, the keys of waiting pods that were seen before it."""
 
     async def take_inventory(self, kinds: Iterable[str]) -> bool:
-        """Notes what the store has and the cluster no longer does. False if it has nothing."""
+        """Has all that is stored sent again, or deleted. False if nothing is."""
         has_any = False
         for kind in kinds:
             async for key in self._link.inventory(kind):
@@ -42,53 +50,73 @@ class Copier:
             await asyncio.sleep(_GATHERING_SECONDS)
 
     async def send_all(self) -> None:
+        patience = Patience("store the cluster's objects")
+        while problem := await self._send_round():
+            await patience.after(problem)
+
+    async def _send_round(self) -> NoRoom | None:
         cache = self._cache
         for key in [key for kind, key in cache.unsent if kind == "Job"]:
             for pod in self._early.pop(key, ()):
                 cache.resend("Pod", pod)
-        changes = [(reference, self._to_store(*reference)) for reference in cache.unsent]
-        changes.sort(key=_order)
+        changes = sorted((self._change(*reference) for reference in cache.unsent), key=_order)
         cache.unsent.clear()
         cache.has_unsent.clear()
 
-        # Taken at once, since an entry that changes meanwhile may belong elsewhere in the order.
-        manifests = [entry.seen.manifest if entry else b"" for _, entry in changes]
-        start = size = 0
-        for end, manifest in enumerate(manifests, 1):
-            size += len(manifest)
-            if end in (len(changes), start + MAX_CALL_OBJECTS) or size > MAX_CALL_BYTES:
-                await self._send(changes[start:end], manifests[start:end])
-                start, size = end, 0
+        problem = None
+        for call in _calls(changes):
+            # Deletions go on, since only they can make room in a full store.
+            try:
+                await self._send([each for each in call if not (problem and each.seen)])
+            except NoRoom as error:
+                problem = error
+            for each in call if problem else ():
+                if each.seen:
+                    cache.resend(each.kind, each.key)
+        return problem
 
-    def _to_store(self, kind: str, key: str) -> Entry | None:
+    def _change(self, kind: str, key: str) -> _Change:
         entry = self._cache.find(kind, key)
-        job = entry.seen.job if entry and not (entry.seen.node or entry.seen.is_finished) else None
+        seen = entry.seen if entry else None
+        job = seen.job if seen and not (seen.node or seen.is_finished) else None
         # Only its Job says whether a pod is part of a gang, and Jobs have a watch of their own.
         if job and not self._cache.find("Job", *job):
             self._early[job[0]].add(key)
-            return None
-        return entry
+            seen = None
+        return _Change(kind, key, seen)
 
-    async def _send(
-        self, changes: list[tuple[Reference, Entry | None]], manifests: list[bytes]
-    ) -> None:
-        request = pb.PutRequest(term=self._link.term, manifests=filter(None, manifests))
-        for (kind, key), entry in changes:
-            if entry is None:
+    async def _send(self, changes: list[_Change]) -> None:
+        if not changes:
+            return
+        request = pb.PutRequest(term=self._link.term)
+        for kind, key, seen in changes:
+            if seen:
+                request.manifests.append(seen.manifest)
+            else:
                 namespace, _, name = key.rpartition("/")
                 request.deleted.add(kind=kind, namespace=namespace, name=name)
         response: pb.PutResponse = await self._link.call("Put", request)
-        sent = [entry for _, entry in changes if entry]
+        sent = [change for change in changes if change.seen]
         for position, problem in response.problems.items():
-            self._unreadable(sent[position], problem)
+            if entry := self._cache.find(sent[position].kind, sent[position].key):
+                self._unreadable(entry, problem)
 
 
-def _order(change: tuple[Reference, Entry | None]) -> tuple[int, str]:
-    (kind, _), entry = change
+def _order(change: _Change) -> tuple[int, str]:
+    kind, _, seen = change
     if kind == "Node":
-        return _NEW_ROOM if entry else _DEPENDENCIES, ""
+        return _NEW_ROOM if seen else _DEPENDENCIES, ""
     if kind != "Pod":
         return _DEPENDENCIES, ""
-    if entry is None or entry.seen.is_finished:
+    if seen is None or seen.is_finished:
         return _NEW_ROOM, ""
-    return _RUNNING_PODS if entry.seen.node else _WAITING_PODS, entry.seen.created
+    return _RUNNING_PODS if seen.node else _WAITING_PODS, seen.created
+
+
+def _calls(changes: list[_Change]) -> Iterator[list[_Change]]:
+    start = size = 0
+    for end, change in enumerate(changes, 1):
+        size += len(change.seen.manifest) if change.seen else 0
+        if end in (len(changes), start + MAX_CALL_OBJECTS) or size > MAX_CALL_BYTES:
+            yield changes[start:end]
+            start, size = end, 0

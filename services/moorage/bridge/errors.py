@@ -23,5 +23,9 @@ class TermOver(Exception):
     """The bridge must stop acting, and start again from a new list."""
 
 
+class NoRoom(Exception):
+    """The store is full. Of a Put, it has taken only the deletions."""
+
+
 class GivenUp(Exception):
     """A handover cannot be completed. The text is for the owners of its pods."""

@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import Message
 from grpc import StatusCode
 
-from moorage.bridge.errors import TermOver
+from moorage.bridge.errors import NoRoom, TermOver
 from moorage.bridge.patience import Patience
 from moorage.client.errors import translate
 from moorage.runtime.rpc import Channels
@@ -121,6 +121,8 @@ class Link:
             try:
                 return await getattr(self._stub(service), method)(request, timeout=seconds)
             except grpc.aio.AioRpcError as error:
+                if method == "Put" and error.code() is StatusCode.RESOURCE_EXHAUSTED:
+                    raise NoRoom(error.details()) from None
                 problem = self._passing(error)
             if time.monotonic() > deadline:
                 raise problem

@@ -16,6 +16,10 @@ class Metrics:
         pods = self._counter("pods", "Pods that were handed over, by outcome.", "result")
         self.bound, self.not_bound = pods.labels("bound"), pods.labels("not_bound")
 
+    def end_term(self) -> None:
+        for gauge in (self.active, self.handovers, self.unsent):
+            gauge.set_function(lambda: 0)
+
     def _gauge(self, name: str, meaning: str) -> Gauge:
         return Gauge(f"moorage_bridge_{name}", meaning, registry=self.registry)
 

@@ -10,6 +10,7 @@ import uvloop
 
 from moorage.bridge.service import Bridge
 from moorage.bridge.settings import BridgeSettings
+from moorage.runtime.garbage import collect_garbage
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ async def _run(settings: BridgeSettings) -> None:
     task = asyncio.create_task(Bridge(settings).run())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    collecting = asyncio.create_task(collect_garbage())
     with contextlib.suppress(asyncio.CancelledError):
         await task
+    collecting.cancel()
     log.info("stopped")

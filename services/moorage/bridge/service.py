@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from moorage.access.credentials import Credentials
 from moorage.bridge import rights
@@ -71,7 +70,9 @@ class Bridge:
                     await asyncio.sleep(term.writer.in_doubt_until - time.monotonic())
 
     async def _serve_term(self, link: Link, term: Term) -> None:
-        tasks = [asyncio.create_task(work) for work in self._work(link, term)]
+        leading = asyncio.Event()
+        work = self._lead(link, leading), self._act(term, leading), self._notice_changes()
+        tasks = [asyncio.create_task(each) for each in work]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             error = done.pop().exception()
@@ -80,7 +81,7 @@ class Bridge:
             if error:
                 raise error
         finally:
-            self.metrics.active.set_function(lambda: 0)
+            self.metrics.end_term()
             try:
                 if term.writer:
                     await term.writer.close()
@@ -90,21 +91,12 @@ class Bridge:
                 await asyncio.gather(*tasks, return_exceptions=True)
             await link.resign()
 
-    def _work(self, link: Link, term: Term) -> list[Coroutine[Any, Any, None]]:
-        survey, leading = self._survey, asyncio.Event()
+    async def _act(self, term: Term, leading: asyncio.Event) -> None:
+        await leading.wait()
+        await term.run(self._survey.resources)
 
-        async def lead() -> None:
-            await self._stand_by(link, survey)
-            leading.set()
-            await link.keep_leading()
-
-        async def act() -> None:
-            await leading.wait()
-            await term.run(survey.resources)
-
-        return [lead(), act(), self._notice_changes()]
-
-    async def _stand_by(self, link: Link, survey: Survey) -> None:
+    async def _lead(self, link: Link, leading: asyncio.Event) -> None:
+        survey = self._survey
         request = pb.LeadRequest(
             cluster=survey.cluster,
             kinds=[resource.kind for resource in survey.resources],
@@ -116,6 +108,8 @@ class Bridge:
             while not await link.try_to_lead(request):
                 await asyncio.sleep(_STANDBY_SECONDS)
         log.info("leading; Kueue %s", "runs" if survey.kueue_runs else "does not run")
+        leading.set()
+        await link.keep_leading()
 
     async def _notice_changes(self) -> None:
         patience = Patience("ask what the cluster has installed")

@@ -8,9 +8,9 @@ from moorage.bridge.cache import Cache
 from moorage.bridge.errors import ClusterError
 from moorage.bridge.metrics import Metrics
 from moorage.bridge.patience import Patience
-from moorage.bridge.reader import Reader
+from moorage.bridge.reader import Manifest, Reader
 from moorage.bridge.resources import Resource
-from moorage.bridge.trimming import key_in, seen_in
+from moorage.bridge.trimming import Seen, key_in, seen_in
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,17 @@ class Watcher:
                 await self._patience.after(error, at_least=error.retry_after)
 
     async def _list(self) -> None:
-        listed, self._version = await self._reader.list_all(self._resource, seen_in)
+        listed, self._version = await self._reader.list_all(self._resource, self._seen_in)
         self._cache.replace(self._resource.kind, [seen for seen in listed if seen])
         self._lists.inc()
         self.listed.set()
+
+    def _seen_in(self, manifest: Manifest) -> Seen | None:
+        """Most of a second list is known already, and trimming is most of its cost."""
+        meta = manifest["metadata"]
+        known = self._cache.find(self._resource.kind, key_in(manifest), meta["uid"])
+        is_same = known and known.seen.version == meta["resourceVersion"]
+        return known.seen if known and is_same else seen_in(manifest)
 
     async def _watch(self) -> None:
         kind, cache = self._resource.kind, self._cache
