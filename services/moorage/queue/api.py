@@ -21,7 +21,6 @@ from moorage.queue.watching import LogTail, outcome_of, watch
 from moorage.runtime.host import Host
 from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
 from moorage.store import intake, presence
-from moorage.store.backlog import require_room
 from moorage.store.keys import Queue
 from moorage.store.pacing import paced
 from moorage.store.reading import read
@@ -60,7 +59,6 @@ class Api(Reads):
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
         items = await paced(items_of([*request.objects, *request.manifests], warnings.append))
-        await require_room(self._store, items)
         results, revision = await intake.apply(self._store, items, trace=trace)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])

@@ -20,7 +20,8 @@ from moorage.objects.pod import Pod
 from moorage.objects.policy import PriorityClass, RuntimeClass
 from moorage.objects.storage import keep_binding
 from moorage.store import keys, records, twins, writing
-from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
+from moorage.store.backlog import require_room
+from moorage.store.configuration import CONFIG_REFERENCE, StoredConfig
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
 from moorage.store.mirror import MIRROR_REFERENCE, mirror_in
@@ -58,17 +59,20 @@ async def apply(
     """Returns a revision at which the results were true, but for this call's own changes.
 
     `orders` gives pods other places in line than the end. With an `owner`, nothing is stored
-    unless that object still exists. Raises InvalidObject.
+    unless that object still exists. Raises InvalidObject or StoreFull.
     """
     items = [item if isinstance(item, StoredConfig) else _named(item) for item in items]
     references = [_reference(item) for item in items]
     if len(set(references)) < len(references):
         kind, key = next(found for found in references if references.count(found) > 1)
         raise InvalidObject(f"{kind} {key}", "metadata.name", "is given twice in one call")
-    wanted = [*references, MIRROR_REFERENCE, *([owner] if owner else [])]
+    wanted = [*references, MIRROR_REFERENCE, CONFIG_REFERENCE, *([owner] if owner else [])]
     for _ in range(_MAX_TRIES):
-        reading = await read(connection, wanted, sequences=len(items), whole_kinds=_CLASSES)
+        reading = await read(
+            connection, wanted, sequences=len(items), whole_kinds=_CLASSES, count_pending=True
+        )
         transaction = _transaction(reading, references, lease)
+        require_room(reading, items)
         transaction.trace = trace
         intake = _Intake(transaction, reading, items)
         if owner:
@@ -265,7 +269,7 @@ def _classes(
 
 
 def _reference(item: Item) -> tuple[str, str]:
-    return (CONFIG_KIND, CONFIG_KEY) if isinstance(item, StoredConfig) else (item.kind, item.key)
+    return CONFIG_REFERENCE if isinstance(item, StoredConfig) else (item.kind, item.key)
 
 
 def _named(item: Named) -> Named:

@@ -15,6 +15,7 @@ from moorage.store.records import Binding, History, PodRecord
 PAGE = 1000
 
 _POD_TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
+_QUEUE_SIZES = tuple(part for queue in keys.Queue for part in (queue.key, -1))
 
 
 @dataclass(slots=True)
@@ -44,6 +45,8 @@ class Reading(NamedTuple):
     objects: dict[tuple[str, str], bytes]
     """Encoded StoredObjects by kind and key. Like `pods`, without those that do not exist."""
     whole_kinds: list[list[bytes]]
+    pending: int
+    """The pods in all queues, if they were counted."""
 
 
 async def read(
@@ -52,6 +55,7 @@ async def read(
     *,
     sequences: int = 0,
     whole_kinds: Sequence[str] = (),
+    count_pending: bool = False,
 ) -> Reading:
     by_kind: dict[str, list[str]] = {}
     for kind, key in references:
@@ -64,7 +68,9 @@ async def read(
         arguments += keys.objects(kind), len(wanted), *wanted
     for table in _POD_TABLES if pod_keys else ():
         arguments += table, len(pod_keys), *pod_keys
-    revision, sequence, now, sections = await connection.call("read", *arguments)
+    counted = _QUEUE_SIZES if count_pending else ()
+    revision, sequence, now, sections = await connection.call("read", *arguments, *counted)
+    pending = sum(sections.pop() for _ in counted[::2])
 
     found, tables = sections[len(whole_kinds) :], sections[len(whole_kinds) + len(by_kind) :]
     objects = {
@@ -84,7 +90,9 @@ async def read(
         for key, manifest, record, binding, history in zip(pod_keys, *tables, strict=True)
         if manifest
     }
-    return Reading(revision, sequence, float(now), pods, objects, sections[: len(whole_kinds)])
+    return Reading(
+        revision, sequence, float(now), pods, objects, sections[: len(whole_kinds)], pending
+    )
 
 
 async def read_pods(connection: Connection, pod_keys: Sequence[str]) -> Reading:
