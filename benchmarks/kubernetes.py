@@ -28,6 +28,8 @@ from tests.support.programs import ROOT
 
 _CONNECTIONS = 8
 _PATIENCE = 120
+# One request deletes all pods between the two rounds, and must end in time.
+_FLAGS = ("--delete-collection-workers=8", f"--request-timeout={_PATIENCE}s")
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 Processes = dict[str, list[int]]
@@ -158,7 +160,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=5000)
     size = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder)) as plane:
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), *_FLAGS) as plane:
         create(plane, "/api/v1/nodes", [node(f"node-{index}") for index in range(size.nodes)])
         theirs = measure(plane, "default-scheduler", kube_scheduler, size.pods)
         report("kube-scheduler", theirs, size.pods)
