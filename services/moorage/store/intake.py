@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.objects import admission
 from moorage.objects.controllers import Controller
 from moorage.objects.decode import encode, load
-from moorage.objects.errors import InvalidObject
+from moorage.objects.errors import InvalidInput, InvalidObject
 from moorage.objects.kueue import Workload, keep_admission
 from moorage.objects.meta import Object
 from moorage.objects.names import generated_name
@@ -153,7 +153,7 @@ def _transaction(
         for kind, key in references:
             if kind in mirror.kinds or kind in writing.KINDS_WITH_PODS:
                 problem = "this Moorage follows a Kubernetes cluster; make the change there"
-                raise InvalidObject(f"{kind} {key}", "kind", problem)
+                raise InvalidInput(f"{kind} {key}: {problem}")
     kind, key = MIRROR_REFERENCE
     transaction.expect(keys.objects(kind), key, reading.objects.get(MIRROR_REFERENCE))
     return transaction
