@@ -81,6 +81,8 @@ class Checker:
         for unit in self.units.values():
             if unit.kind != "Pod" and unit.is_acknowledged and not unit.is_retired:
                 require(unit.name in names, f"{unit.kind} {unit.name} is lost")
+        for name in self.pods:
+            require(not self.units[name].is_retired, f"{name} was deleted, and still has pods")
         for unit in filter(self.fits, self.waiting()):
             raise Violation(f"{unit} fits, and is not bound")
 

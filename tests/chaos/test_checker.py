@@ -29,6 +29,7 @@ BROKEN = {
     "a pod of u is lost": (POD, [{"u-0": Bound("n0")}], {}),
     "not where it was said to be": (POD, [{"u-0": Bound("n0")}], {"u-0": "n1"}),
     "Service u is lost": ({"kind": "Service", "size": 0}, [], {}),
+    "still has pods": (POD | {"is_retired": True}, [{"u-0": Bound("n0")}], {"u-0": "n0"}),
     "fits, and is not bound": (POD, [{"u-0": Queued()}], {"u-0": None}),
 }
 

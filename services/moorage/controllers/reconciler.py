@@ -149,6 +149,10 @@ class Controllers:
         controllers = self._state.controllers
         return ref in controllers or self._find_deployment(ref) in controllers
 
+    def is_doomed(self, pod: str) -> bool:
+        """Whether its controller has been deleted, so that it is about to be."""
+        return ("Pod", pod) in self._doomed
+
     def pods_wanted(self, job: Job) -> int:
         """How many of its pods should be at work now."""
         return 0 if job.finished else pods_wanted(job, self._state.group((job.kind, job.key)))
