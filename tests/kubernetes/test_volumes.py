@@ -5,7 +5,7 @@ from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.api_proxy import is_binding
 from tests.support.gangs import nodes
-from tests.support.live import pod
+from tests.support.live import metric, pod
 
 CLAIM = m.claim("data", storageClassName="disks")
 
@@ -81,13 +81,19 @@ async def test_a_provisioner_that_gives_up_has_the_pod_placed_again(live):
     assert "no volume was provisioned for PersistentVolumeClaim default/data" in event["note"]
 
 
-async def test_a_pod_follows_a_volume_that_was_made_elsewhere(live):
+@pytest.mark.parametrize("is_seen_late", [False, True])
+async def test_a_pod_follows_a_volume_that_was_made_elsewhere(proxy, live, is_seen_late):
     live.create(*nodes(2), v.storage_class("disks"), CLAIM)
-    await live.start()
+    bridge = await live.start(proxy.kubeconfig)
     live.create(user("db"))
     (elsewhere,) = {"n0", "n1"} - {await live.until(lambda: selected_node(live))}
 
+    if is_seen_late:
+        proxy.muted.add("/api/v1/persistentvolumes")
     provision(live, elsewhere)
+    await live.until(lambda: metric(bridge, "pods_total", result="not_bound"))
+    proxy.muted.clear()
+    proxy.cut_watches()
     assert await live.node_of("db") == elsewhere
 
 

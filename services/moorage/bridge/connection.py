@@ -38,6 +38,7 @@ class Connection:
     def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
         self._renewing = asyncio.Lock()
+        self._token_read = self._token_due = 0.0
 
     async def open(self) -> None:
         settings = await self._load()

@@ -22,7 +22,7 @@ from moorage.v1 import mirror_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-SURVEY_SECONDS = 10.0
+SURVEY_SECONDS = 5.0
 _STANDBY_SECONDS = 0.5
 
 
@@ -113,15 +113,18 @@ class Bridge:
 
     async def _notice_changes(self) -> None:
         patience = Patience("ask what the cluster has installed")
+        latest = self._survey
         while True:
             await asyncio.sleep(SURVEY_SECONDS)
             try:
-                before, self._survey = self._survey, await self._take_survey()
+                before, latest = latest, await self._take_survey()
             except ClusterError as error:
                 await patience.after(error)
                 continue
             patience.succeeded()
-            if self._survey != before:
+            # Twice, since an API server that is starting may not know its custom kinds yet.
+            if before == latest != self._survey:
+                self._survey = latest
                 raise TermOver("what is installed in the cluster has changed")
 
     async def _take_survey(self) -> Survey:

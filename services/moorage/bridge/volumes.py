@@ -51,9 +51,14 @@ class Volumes:
             if pod.seen.has_claims
             for claim in shape_of(pod.load()).claims
         ]
-        unbound = [(claim, node) for claim, node in uses if not claim.load().is_bound]
-        if not unbound:
-            return
+        if unbound := [(claim, node) for claim, node in uses if not claim.load().is_bound]:
+            await self._bind_claims(errand, assumed, unbound)
+        for claim, node in uses:
+            self._require_reachable(claim.load(), node)
+
+    async def _bind_claims(
+        self, errand: Errand, assumed: list[Object], unbound: list[tuple[Entry, str]]
+    ) -> None:
         errand.require_viable()
         # What a write replaced. The cache may show it a little longer.
         replaced: dict[Entry, str] = {}
@@ -78,8 +83,6 @@ class Volumes:
 
         watched = [*replaced, *(claim for claim, _ in unbound)]
         await errand.until(are_bound, watched, errand.volume_seconds, "volumes to be bound")
-        for claim, node in uses:
-            self._require_reachable(claim.load(), node)
 
     def _existing(self, resource: Resource, key: str) -> Entry:
         if entry := self._cache.find(resource.kind, key):
@@ -113,8 +116,11 @@ class Volumes:
     def _require_reachable(self, claim: PersistentVolumeClaim, name: str) -> None:
         """A provisioner may have made the volume somewhere else than it was asked to."""
         volume = self._cache.find(VOLUMES.kind, claim.spec.volume_name)
+        if volume is None:
+            # Its watch may be behind the claims'. The store has the pod wait for it.
+            raise GivenUp(f"volume {claim.spec.volume_name} has not been seen yet")
         node = self._cache.find("Node", name)
-        if not (volume and node and (affinity := volume.load().spec.node_affinity)):
+        if not (node and (affinity := volume.load().spec.node_affinity)):
             return
         labels = node.load().metadata.labels
         if not any(
