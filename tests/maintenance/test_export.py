@@ -7,7 +7,7 @@ from moorage.queue.export import _Contents
 from moorage.store import keys
 from tests.support import gangs
 from tests.support import manifests as m
-from tests.support.maintenance import export, fill, findings
+from tests.support.maintenance import export, fill, findings, status_with
 
 
 def by_name(manifests):
@@ -95,6 +95,7 @@ async def test_the_commands_back_up_restore_and_check(start_cluster, tmp_path):
     assert by_name(await export(second)) == by_name(json.loads(backup.read_text())["items"])
 
     await first.store.client.hset(first.store.prefix + keys.HISTORIES, "default/stray", "[]")
+    await status_with(second, "queue serving", "coordinator leading", "worker serving")
     bad, good, status = await asyncio.gather(
         run(first, "check"), run(second, "check", "-o", "json"), run(second, "status", "-o", "json")
     )

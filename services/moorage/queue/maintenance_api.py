@@ -12,6 +12,7 @@ from moorage.queue.overuse import audit_nodes, audit_quota
 from moorage.queue.status import status
 from moorage.runtime.host import Host
 from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
+from moorage.store import health
 from moorage.store.audit import audit_objects, audit_pods
 from moorage.store.presence import Service
 from moorage.v1 import maintenance_pb2 as pb
@@ -29,14 +30,19 @@ class MaintenanceApi:
 
     @handler
     async def GetStatus(self, _: pb.GetStatusRequest) -> pb.GetStatusResponse:
-        return await status(self._store, await self._alive(), self.services)
+        # The heartbeat's list is there even if Redis is not.
+        alive = self._heartbeat.alive
+        await self._close_others(alive)
+        return await status(self._store, alive, self.services)
 
     async def Check(self, _: pb.CheckRequest, context: Any) -> AsyncIterator[pb.CheckResponse]:
         try:
             with as_refusals():
                 async for response in self._check_store():
                     yield response
-            for service in await self._alive():
+                alive = await health.services(self._store)
+            await self._close_others(alive)
+            for service in alive:
                 if service.role != "queue":
                     async for response in self._check_service(service):
                         response.part = f"{service.role} {service.id}"
@@ -73,7 +79,6 @@ class MaintenanceApi:
         finally:
             call.cancel()
 
-    async def _alive(self) -> list[Service]:
-        alive = self._heartbeat.alive
-        await self.services.keep_only({service.address for service in alive})
-        return alive
+    async def _close_others(self, alive: list[Service]) -> None:
+        known = {*alive, *self._heartbeat.alive}
+        await self.services.keep_only({service.address for service in known})

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
 import redis
 
 from moorage.store import keys
 from moorage.store.connection import Connection, translated_errors
 from moorage.store.keys import Queue
+from moorage.store.presence import Service
 
 
 class Contents(NamedTuple):
@@ -31,6 +33,13 @@ async def contents(connection: Connection) -> Contents:
             *(("ZCARD", connection.prefix + queue.key) for queue in Queue),
         )
     return Contents(nodes, pods, dict(zip(Queue, sizes, strict=True)))
+
+
+async def services(connection: Connection) -> list[Service]:
+    """As of now, where a heartbeat's list may be half a second old."""
+    with translated_errors():
+        alive = await connection.client.zrange(f"{connection.prefix}services", 0, -1)
+    return sorted(msgspec.json.decode(description, type=Service) for description in alive)
 
 
 async def health(connection: Connection) -> Health | None:
