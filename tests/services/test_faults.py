@@ -9,6 +9,8 @@ import pytest
 
 from moorage.client import AsyncClient, Client, ClientError, Queued
 from moorage.coordinator import crew, cycles
+from moorage.coordinator.leader import Leader
+from moorage.coordinator.upkeep import Upkeep
 from moorage.plugins.node_resources.fit import NodeResourcesFit
 from moorage.plugins.preemption.plugin import DefaultPreemption
 from moorage.queue import watching
@@ -181,3 +183,19 @@ async def test_clients_go_on_to_the_next_queue_service(cluster):
             await asyncio.to_thread(blocking.apply, [m.pod("c")])
             events.close()
     assert (await cluster.pods()).keys() == set("abc")
+
+
+@pytest.mark.parametrize("kind", ["Job", "Deployment"])
+async def test_a_pod_that_is_preempted_just_after_its_controller_went_is_not_made_again(
+    cluster, monkeypatch, kind
+):
+    async def not_yet(_):
+        return False
+
+    await cluster.schedule(m.node("a", 1), m.controller(kind, "old", 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(Upkeep, "step", not_yet)
+        await cluster.delete(kind, "old")
+        await cluster.client.wait(await cluster.apply(m.pod("urgent", 1, priority=1)))
+    await cluster.leading.service.leader.submit(Leader.sync)
+    assert await cluster.placements() == {"urgent": "a"}

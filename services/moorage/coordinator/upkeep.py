@@ -51,7 +51,7 @@ class Upkeep:
         """Removes a pod, and makes it again if it has a controller that is not stored here."""
         writing.remove_pod(transaction, old, change)
         owned, namespace = old.record.ownership, old.record.key.partition("/")[0]
-        if owned is None:
+        if owned is None or self._view.controllers.is_doomed(old.record.key):
             return
         if self._view.controllers.owns(namespace, owned.owner):
             change.replaced = not (change.what == "lost" and owned.owner.startswith("DaemonSet/"))
