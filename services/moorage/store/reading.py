@@ -114,7 +114,7 @@ async def scan(
 
 async def bindings_of(connection: Connection, pod_keys: list[str]) -> list[Binding | None]:
     with translated_errors():
-        found = await connection.client.hmget(connection.prefix + keys.BINDINGS, pod_keys)
+        (found,) = await connection.send(("HMGET", connection.prefix + keys.BINDINGS, *pod_keys))
     return [records.decode_binding(value) if value else None for value in found]
 
 
