@@ -1,4 +1,4 @@
-"""From submission to binding, while pods of different sizes arrive at a steady rate."""
+"""From submission to binding, while pods arrive at a steady rate."""
 
 import asyncio
 import gc
@@ -7,48 +7,58 @@ import random
 import statistics
 import time
 
-from benchmarks.generated import mixed_nodes, unlike_pods
+import grpc
+import uvloop
+
+from benchmarks.generated import Manifest, mixed_nodes, pod, unlike_pods
 from benchmarks.rig import print_table, rig
-from moorage.client import AsyncClient, Bound
+from moorage.v1.scheduler_pb2 import ApplyRequest, WatchRequest
+from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 
-NODES, RATE, SECONDS, PODS_A_CALL = 5000, 1000, 30, 10
+NODES, RATE, SECONDS = 5000, 1000, 20
+WORKLOADS = {
+    "Replicas": lambda count, _: [pod(f"pod-{index}") for index in range(count)],
+    "No two alike": lambda count, rng: unlike_pods(count, rng, most_millicores=1000),
+}
 
 
-async def waits(server: str, pods: list[dict]) -> list[float]:
+async def waits(server: str, pods: list[Manifest], pods_a_call: int) -> list[float]:
     """Each from when its call was due, so that a slow answer cannot hold back the load."""
     texts, due, waited = list(map(json.dumps, pods)), {}, []
-    # A collection in this process would count as the scheduler's delay.
-    gc.disable()
-    async with AsyncClient(server) as client, asyncio.TaskGroup() as tasks:
-        revision = (await client.list_objects("Namespace")).revision
+    async with grpc.aio.insecure_channel(server) as channel:
+        scheduler = SchedulerStub(channel)
+        watch = scheduler.Watch(WatchRequest())
+        await watch.read()
 
         async def listen() -> None:
-            async for event in client.watch(revision=revision):
-                if isinstance(event.state, Bound):
-                    waited.append(time.perf_counter() - due[event.name])
-                    if len(waited) == len(pods):
-                        return
+            while len(waited) < len(pods):
+                events, now = (await watch.read()).events, time.perf_counter()
+                waited.extend(now - due[each.name] for each in events if each.HasField("bound"))
 
-        tasks.create_task(listen())
-        start = time.perf_counter() + 0.1
-        for first in range(0, len(pods), PODS_A_CALL):
-            at, part = start + first / RATE, slice(first, first + PODS_A_CALL)
-            due |= {pod["metadata"]["name"]: at for pod in pods[part]}
+        calls, start = [asyncio.create_task(listen())], time.perf_counter() + 0.1
+        for first in range(0, len(pods), pods_a_call):
+            at, part = start + first / RATE, slice(first, first + pods_a_call)
+            due |= {each["metadata"]["name"]: at for each in pods[part]}
             await asyncio.sleep(at - time.perf_counter())
-            tasks.create_task(client.apply(texts[part]))
+            calls.append(scheduler.Apply(ApplyRequest(manifests=texts[part])))
+        await asyncio.gather(*calls)
     return waited
 
 
-if __name__ == "__main__":
+def row(workload: str, pods_a_call: int) -> list[object]:
     rng = random.Random(1)
     with rig() as cluster:
         cluster.load(mixed_nodes(NODES, rng))
-        pods = unlike_pods(RATE * SECONDS, rng, most_millicores=1000)
-        found = [
-            1000 * wait for wait in asyncio.run(waits(cluster.cluster.wait_ready().server, pods))
-        ]
+        pods, server = WORKLOADS[workload](RATE * SECONDS, rng), cluster.cluster.wait_ready().server
+        found = [1000 * wait for wait in uvloop.run(waits(server, pods, pods_a_call))]
     cuts = statistics.quantiles(found, n=100)
+    return [workload, RATE // pods_a_call, cuts[49], cuts[89], cuts[98], max(found)]
+
+
+if __name__ == "__main__":
+    # A collection in this process would count as the scheduler's delay.
+    gc.disable()
     print_table(
-        ["Pods/s", "Median, ms", "90%", "99%", "Slowest"],
-        [[RATE, cuts[49], cuts[89], cuts[98], max(found)]],
+        ["Pods", "Calls a second", "Median, ms", "90%", "99%", "Slowest"],
+        (row(workload, pods_a_call) for workload in WORKLOADS for pods_a_call in (10, 50)),
     )

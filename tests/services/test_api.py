@@ -73,9 +73,9 @@ async def test_a_watch_resumes_from_any_revision_with_no_gap_or_repeat(cluster, 
     whole = await live
     kinds = "queued", "bound", "deleted"
     assert [event[1:] for event in whole] == [(f"p{n}", k) for n in range(30) for k in kinds]
-    for cut in (0, 40, 80):
-        rest = await events_until(api, whole[cut][0], lambda seen: seen[-1] == whole[-1])
-        assert rest == whole[cut + 1 :]
+    for revision, *_ in whole[0], whole[40], whole[80]:
+        rest = await events_until(api, revision, lambda seen: seen[-1] == whole[-1])
+        assert [event[1:] for event in rest] == [e[1:] for e in whole if e[0] > revision]
 
 
 async def test_a_watch_sees_only_its_namespace_and_labels(cluster, api):

@@ -57,6 +57,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     # Failures are reported here; gRPC's own log would only repeat them in its words.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # NumPy's pool of threads would spin after each of the few small products that the metrics need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         try:
             app(prog_name="moorage")

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.objects import kueue_v1beta1
-from moorage.objects.defaults import with_defaults, without_plain_volumes
-from moorage.objects.errors import InvalidField, InvalidObject, quoted
+from moorage.objects.defaults import with_defaults, with_requests, without_plain_volumes
+from moorage.objects.errors import InvalidField, InvalidInput, InvalidObject, quoted
 from moorage.objects.kinds import KINDS, kind_of, subject_of
 from moorage.objects.meta import Object
+from moorage.objects.pod import Pod, ResourceRequirements
 from moorage.objects.reader import reader_of
 from moorage.objects.validation.objects import check_identity, check_object
+from moorage.objects.validation.pods import check_sizes
 
 _ENCODER = msgspec.json.Encoder(order="deterministic")
 _DECODERS = {name: msgspec.json.Decoder(kind.type) for name, kind in KINDS.items()}
@@ -50,6 +53,25 @@ def decode(document: dict[str, Any], warn: Callable[[str], None]) -> Object:
     if waived:
         warn(f"{obj.subject}: {waived.field} (kept): {waived.problem}")
     return without_plain_volumes(obj)
+
+
+def resized(pod: Pod, resources: list[Any]) -> Pod | None:
+    """What `decode` would give if the pod's containers had these, or None if it might object."""
+    spec, read = pod.spec, reader_of(ResourceRequirements)
+    if spec.resources or len(resources) != len(spec.containers):
+        return None
+    containers, remarks = [], list[InvalidField]()
+    try:
+        for container, given in zip(spec.containers, resources, strict=True):
+            own = read(given or {}, remarks)
+            if remarks or not (own.requests or own.limits):
+                return None
+            containers.append(replace(container, resources=with_requests(own)))
+        spec = replace(spec, containers=tuple(containers))
+        check_sizes(spec)
+    except InvalidInput:
+        return None
+    return replace(pod, spec=spec)
 
 
 def trimmed(document: dict[str, Any], warn: Callable[[str], None]) -> str:

@@ -72,10 +72,14 @@ def _pod_spec(spec: PodSpec) -> PodSpec:
     return spec
 
 
+def with_requests(resources: ResourceRequirements) -> ResourceRequirements:
+    if resources.limits.keys() <= resources.requests.keys():
+        return resources
+    return replace(resources, requests=resources.limits | resources.requests)
+
+
 def _container(container: Container, host_network: bool) -> Container:
-    resources = container.resources
-    if not resources.limits.keys() <= resources.requests.keys():
-        resources = replace(resources, requests=resources.limits | resources.requests)
+    if (resources := with_requests(container.resources)) is not container.resources:
         container = replace(container, resources=resources)
     if container.ports:
         container = replace(container, ports=tuple(_port(p, host_network) for p in container.ports))

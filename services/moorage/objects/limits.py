@@ -10,6 +10,11 @@ TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 TOO_LARGE = f"is larger than {MAX_OBJECT_BYTES >> 10:,} KiB as JSON"
 
 
+def is_flat(text: str) -> bool:
+    """Whether JSON has too few brackets to be too deep, which is quicker to tell."""
+    return text.count("{") + text.count("[") <= MAX_DEPTH
+
+
 def is_too_deep(document: dict[str, Any]) -> bool:
     level: list[Any] = [document]
     for _ in range(MAX_DEPTH):

@@ -144,6 +144,11 @@ def encode_shape(shape: PodShape) -> bytes:
     return _encode((shape.requests, shape.asked_for_scoring, shape.held_for_scoring, rules))
 
 
+def encode_resized(encoded: Raw, pod: Pod) -> bytes:
+    """For a pod whose shape differs from an encoded one only in the requests."""
+    return _encode((*requests_of(pod), _decode_parts(encoded)[-1]))
+
+
 @lru_cache(maxsize=4096)
 def decode_shape(encoded: bytes) -> PodShape:
     requests, asked, held, encoded_rules = _decode_parts(encoded)

@@ -1,6 +1,7 @@
 """Turns the change log into the events that clients watch."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
@@ -18,6 +19,8 @@ from moorage.v1 import scheduler_pb2 as pb
 
 _RECENT_ENTRIES = 32
 _PAUSE = 0.2
+_BUSY_READS, _BUSY_SECONDS = 10, 0.15
+_GATHERED_EVENTS = 500
 _PATIENCE = 5.0
 """Seconds for which a watcher may leave a response unread."""
 _EVICTIONS = {"preempted": pb.Evicted.PREEMPTED, "lost": pb.Evicted.NODE_DELETED}
@@ -32,6 +35,7 @@ class LogTail:
         self._store = store
         self._revision: int | None = None
         self._recent: deque[Entry] = deque(maxlen=_RECENT_ENTRIES)
+        self._reads: deque[float] = deque(maxlen=_BUSY_READS)
         self._moved = asyncio.Event()
         self._wanted = asyncio.Event()
 
@@ -73,6 +77,11 @@ class LogTail:
                 self._recent.extend(entries)
                 self._revision = entries[-1].revision
                 self._announce()
+                # Reading and sending cost by the time, so a busy log is left to gather.
+                now = time.monotonic()
+                self._reads.append(now)
+                if len(self._reads) == _BUSY_READS and now - self._reads[0] < _BUSY_SECONDS:
+                    await asyncio.sleep(_BUSY_SECONDS / _BUSY_READS)
         self._wanted.clear()
 
     def _announce(self) -> None:
@@ -94,8 +103,12 @@ async def watch(
         while True:
             backlog = deque(await tail.after(revision))
             while backlog:
-                revision = backlog[0].revision
-                response = _response(backlog.popleft(), prefix, selector)
+                response = pb.WatchResponse()
+                while backlog and len(response.events) < _GATHERED_EVENTS:
+                    revision = response.revision = backlog[0].revision
+                    # So that a client sees each state that the nodes were in.
+                    if _add_events(response, backlog.popleft(), prefix, selector):
+                        break
                 # gRPC cannot end a call while a message waits, but the rest need not wait with it.
                 deadline = loop.time() + _PATIENCE
                 timer = loop.call_at(deadline, backlog.clear)
@@ -123,9 +136,9 @@ def outcome_of(change: PodChange) -> dict[str, Any]:
     )
 
 
-def _response(entry: Entry, prefix: str, selector: Selector) -> pb.WatchResponse:
-    response = pb.WatchResponse(revision=entry.revision)
-    add = response.events.add
+def _add_events(response: pb.WatchResponse, entry: Entry, prefix: str, selector: Selector) -> bool:
+    """Says whether any is more than a pod's arrival in the queue."""
+    add, has_outcomes = response.events.add, False
     for change in entry.changes():
         if not isinstance(change, PodChange) or not change.record.key.startswith(prefix):
             continue
@@ -138,7 +151,8 @@ def _response(entry: Entry, prefix: str, selector: Selector) -> pb.WatchResponse
             event.queued.order = read_ticket(record.ticket)[0]
         if fields := _departure(change) if change.is_gone else outcome_of(change):
             add(namespace=namespace, name=name, uid=record.uid, **fields)
-    return response
+            has_outcomes = True
+    return has_outcomes
 
 
 def _departure(change: PodChange) -> dict[str, Any]:

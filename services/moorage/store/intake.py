@@ -211,11 +211,9 @@ class _Intake:
         return Applied("Pod", key, old.record.uid, "unchanged", state)
 
     def _create_pod(self, given: Pod, sequence: int, order: str) -> PodChange:
-        now, twin = self._reading.now, twins.find(given, self._circumstances)
-        pod = replace(given, spec=twin.admitted) if twin else admission.admit(given, *self._classes)
-        change = writing.create_pod(
-            self.transaction, stamped(pod, now), order, sequence, now, twin.record if twin else None
-        )
+        now, found = self._reading.now, twins.find(given, self._circumstances)
+        pod, twin = found or (admission.admit(given, *self._classes), None)
+        change = writing.create_pod(self.transaction, stamped(pod, now), order, sequence, now, twin)
         if twin is None:
             twins.remember(Twin(given, self._circumstances, pod.spec, change.record))
         return change

@@ -47,9 +47,19 @@ def check_pod_spec(spec: PodSpec, path: str, lenient: bool) -> None:
             raise InvalidField(f"{path}.nodeName", "cannot be set while there are schedulingGates")
 
 
+def check_sizes(spec: PodSpec) -> None:
+    """Those checks that the containers' resources bear on, in a pod with none of its own."""
+    for container in spec.containers:
+        _check_resources(container.resources, "")
+    check_total(spec, 1, "")
+
+
 def check_total(spec: PodSpec, count: int, path: str) -> None:
     """Checks what `count` such pods request together."""
-    total = peak_of_containers(spec, lambda container: container.resources.requests)
+    if len(spec.containers) == 1 and not spec.init_containers:
+        total = amounts(spec.containers[0].resources.requests)
+    else:
+        total = peak_of_containers(spec, lambda container: container.resources.requests)
     if spec.resources:
         total |= amounts(spec.resources.requests)
     for resource, text in spec.overhead.items():
