@@ -1,6 +1,7 @@
 """A cluster at Kubernetes' own limits: its memory, and how soon a restarted worker serves."""
 
 import random
+import select
 import subprocess
 import sys
 import time
@@ -13,14 +14,25 @@ from benchmarks.rig import ROLES, Rig, print_table, rig
 NODES, APPLICATIONS, REPLICAS, RESTARTS = 5000, 5000, 30, 3
 
 
+def _serves(worker: subprocess.Popen) -> bool:
+    line = worker.stderr.readline()
+    if not line:
+        sys.exit("the worker ended")
+    return b" nodes as one of " in line
+
+
 @contextmanager
 def serving_worker(cluster: Rig) -> Iterator[float]:
-    """Starts a worker, and gives the seconds until it has taken up its first batch."""
+    """Starts a worker, and gives the seconds until it has taken up its first batch.
+
+    It is killed afterwards, and the next one starts at once, as after a crash.
+    """
     command = sys.executable, "-m", "moorage", "worker", "--redis", cluster.cluster.redis_url
     start = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=0) as worker:
         try:
-            next(line for line in worker.stderr if " nodes as one of " in line)
+            while not select.select([worker.stderr], [], [], 0.2)[0] or not _serves(worker):
+                cluster.probe()
             yield time.perf_counter() - start
         finally:
             worker.kill()
@@ -38,6 +50,6 @@ if __name__ == "__main__":
         print_table(["Running pods", *(f"{role}, MiB" for role in ROLES), "In all"], [row])
     with rig(workers=1) as cluster:
         cluster.load([*nodes, *pods])
-        for _ in range(1 + RESTARTS):
+        for _ in range(RESTARTS):
             with serving_worker(cluster) as seconds:
-                print(f"a worker served after {seconds:.1f} s", flush=True)
+                print(f"a second worker served after {seconds:.1f} s", flush=True)

@@ -45,6 +45,9 @@ class Service:
     @handler
     async def Load(self, membership: pb.Membership) -> pb.LoadResponse:
         if self._shard is None or self._shard.membership != membership:
+            if self._loading and self._loading[0] != membership:
+                # As when a worker is lost and comes back. Two loads would each take twice as long.
+                self._loading[1].cancel()
             await self._loaded(membership)
         return pb.LoadResponse()
 
@@ -113,6 +116,10 @@ class Service:
         loading = self._loading
         try:
             return await asyncio.shield(loading[1])
+        except asyncio.CancelledError:
+            if loading[1].cancelled():
+                raise Refused(StatusCode.ABORTED, "another membership is being loaded") from None
+            raise
         except Exception:
             if self._loading is loading:
                 self._loading = None
