@@ -55,11 +55,13 @@ def rows(wanted: list[str]):
         if wanted and measure.__name__ not in wanted:
             continue
         found = []
-        for count in (size, 10 * size):
+        # A machine's speed drifts, so the small size is run both before and after the large one.
+        for count in (size, 10 * size, size):
             with rig() as cluster:
                 found.append(measure(cluster, count, random.Random(1)))
-        for unit, small in found[0].items():
-            large, title = found[1][unit], f"{size:,} and {10 * size:,} {measure.__name__}"
+        for unit, large in found[1].items():
+            small = (found[0][unit] + found[2][unit]) / 2
+            title = f"{size:,} and {10 * size:,} {measure.__name__}"
             yield title, unit, small, large, f"{large / small:.2f}"
 
 

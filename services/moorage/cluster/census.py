@@ -14,7 +14,7 @@ from moorage.objects.shape import HostPort, PodShape
 from moorage.objects.terms import PodSelector, Term
 
 _MAX_IDLE_SWEEPS = 256
-_MAX_TALLY_CELLS = 16_000_000
+_MAX_TALLY_CELLS = 32_000_000
 
 
 @dataclass(slots=True, eq=False)

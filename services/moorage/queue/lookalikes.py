@@ -16,7 +16,7 @@ from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
 from moorage.objects.scalars import read_name
 
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 2048, 8192
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 8192
 
 
 class _Outline(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
@@ -66,6 +66,6 @@ def find(manifest: str) -> Pod | Keys | None:
 
 
 def remember(keys: Keys, pod: Pod) -> None:
-    if len(_decoded) >= _MOST_REMEMBERED:
+    if len(_decoded) >= 2 * _MOST_REMEMBERED:
         _decoded.clear()
     _decoded[keys.nameless] = _decoded[keys.sizeless] = pod

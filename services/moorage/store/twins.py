@@ -12,7 +12,7 @@ from moorage.objects.pod import Pod, PodSpec
 from moorage.objects.shape import encode_resized
 from moorage.store.records import PodRecord
 
-_MOST, _LARGEST_SHAPE = 2048, 8192
+_MOST, _LARGEST_SHAPE = 4096, 8192
 
 
 class Twin(NamedTuple):
