@@ -13,7 +13,7 @@ from moorage.cli.inputs.limits import MAX_FILE_BYTES
 from moorage.cli.inputs.manifests import read_manifests
 from moorage.cli.inputs.yaml_documents import yaml_documents
 from moorage.cli.simulation.steps import read_plan
-from moorage.objects.decode import trimmed
+from moorage.objects.decode import decode, encode
 from moorage.objects.errors import InvalidInput
 from tests.support.manifests import controller, node, owned_by, pod, priority_class
 
@@ -25,7 +25,7 @@ POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers: [{
 
 
 def kept(*documents):
-    return [json.loads(trimmed(document, pytest.fail)) for document in documents]
+    return [json.loads(encode(decode(document, pytest.fail))) for document in documents]
 
 
 def typed_list(kind):

@@ -38,7 +38,7 @@ def story(shell):
     ]
 
 
-def test_steps_end_in_the_outcome_that_the_contract_describes(shell):
+def test_the_json_gives_the_outcome_of_each_pod_and_step(shell):
     result = shell.json("simulate", *story(shell), "--metrics", "metrics.txt")
 
     assert [(p["name"], p["node"], p["victims"]) for p in result["pods"]] == [

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from moorage.objects.admission import admit
-from moorage.objects.decode import decode, trimmed
+from moorage.objects.decode import decode, encode
 from moorage.objects.errors import InvalidObject
 from moorage.objects.quantity import MOST, amount
 from moorage.objects.shape import shape_of
@@ -82,9 +82,9 @@ def test_it_is_refused_by_hand_but_only_a_warning_from_a_cluster(document):
     with pytest.raises(InvalidObject) as refusal:
         decode(document, pytest.fail)
     warnings = []
-    text = trimmed(m.dumped(document), warnings.append)
+    text = encode(decode(m.dumped(document), warnings.append))
     assert warnings[0].startswith(f"{refusal.value.subject}: {refusal.value.field} (")
-    assert trimmed(json.loads(text), warnings.append) == text
+    assert encode(decode(json.loads(text), warnings.append)) == text
 
 
 def shape(document):

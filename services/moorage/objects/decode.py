@@ -74,14 +74,6 @@ def resized(pod: Pod, resources: list[Any]) -> Pod | None:
     return replace(pod, spec=spec)
 
 
-def trimmed(document: dict[str, Any], warn: Callable[[str], None]) -> str:
-    """A manifest cut down to what scheduling reads, as JSON. Raises InvalidInput.
-
-    Applying it is the same as applying the whole, and manifests that say the same give equal text.
-    """
-    return encode(decode(document, warn)).decode()
-
-
 def _check(obj: Object) -> InvalidField | None:
     """Returns the first problem that is let through because a real cluster did."""
     try:

@@ -31,7 +31,7 @@ class Mirror(Struct, frozen=True):
     cluster: str
     kinds: tuple[str, ...]
     schedulers: tuple[str, ...]
-    """None in a dry run."""
+    """Empty in a dry run."""
     kueue_runs: bool
     term: str
     epoch: str = ""
