@@ -109,10 +109,7 @@ def _problems(status: pb.GetStatusResponse) -> Iterator[str]:
         yield "No worker has loaded its shard yet, so pods wait"
     for service in status.services:
         if service.role == "worker" and service.state == "unreachable":
-            yield (
-                f"Worker {service.id} does not answer at {service.address}, so pods wait until it "
-                "does or is gone"
-            )
+            yield f"Worker {service.id} does not answer at {service.address}, so it gets no shard"
     redis = status.store.redis
     if redis.max_bytes and redis.used_bytes >= _FULL * redis.max_bytes:
         yield (
