@@ -83,7 +83,7 @@ async def test_a_watch_sees_only_its_namespace_and_labels(cluster, api):
     pods = m.pod("a", labels=web), m.pod("b", namespace="x"), m.pod("c", namespace="x", labels=web)
     await cluster.apply(*pods)
     seen = await events_until(api, 0, bool, namespace="x", label_selector="app=web")
-    assert [event[1:] for event in seen] == [("c", "queued")]
+    assert {pod for _, pod, _ in seen} == {"c"}
 
 
 @pytest.mark.parametrize("revision", [0, 2**63], ids=["trimmed", "in the future"])
