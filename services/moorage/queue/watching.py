@@ -39,6 +39,16 @@ class LogTail:
         self._moved = asyncio.Event()
         self._wanted = asyncio.Event()
 
+    def count_watcher(self) -> None:
+        """Until its task ends. gRPC does not close a generator whose call ends during a yield."""
+        task = asyncio.current_task()
+        assert task is not None
+        self.watchers += 1
+        task.add_done_callback(self._forget_watcher)
+
+    def _forget_watcher(self, _: object) -> None:
+        self.watchers -= 1
+
     async def run(self) -> None:
         try:
             while True:
@@ -94,7 +104,7 @@ async def watch(
 ) -> AsyncIterator[pb.WatchResponse]:
     epoch, revision = await log.head(store)
     prefix, loop = f"{namespace}/" if namespace else "", asyncio.get_running_loop()
-    tail.watchers += 1
+    tail.count_watcher()
     try:
         if start is not None:
             revision = start or int(epoch)
@@ -121,8 +131,6 @@ async def watch(
                     raise Refused(StatusCode.UNAVAILABLE, "the watcher is too slow; watch again")
     except LogGap as gap:
         raise Refused(StatusCode.OUT_OF_RANGE, str(gap)) from None
-    finally:
-        tail.watchers -= 1
 
 
 def outcome_of(change: PodChange) -> dict[str, Any]:
