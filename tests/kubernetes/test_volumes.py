@@ -4,6 +4,7 @@ from moorage.objects.storage import BIND_COMPLETED, SELECTED_NODE
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.api_proxy import is_binding
+from tests.support.cluster import until
 from tests.support.gangs import nodes
 from tests.support.live import metric, pod
 
@@ -24,8 +25,16 @@ def selected_node(live):
 
 def provision(live, node):
     """What a provisioner and the volume controller do between them."""
+    make_volume(live, node)
+    bind_claim(live)
+
+
+def make_volume(live, node, **spec):
     uid = live.get(CLAIM)["metadata"]["uid"]
-    live.create(volume_at(node, claimRef=v.claim_ref("data", uid=uid)))
+    live.create(volume_at(node, claimRef=v.claim_ref("data", uid=uid), **spec))
+
+
+def bind_claim(live):
     bound = {"metadata": {"annotations": {BIND_COMPLETED: "yes"}}, "spec": {"volumeName": "disk"}}
     live.patch(CLAIM, bound)
 
@@ -95,6 +104,27 @@ async def test_a_pod_follows_a_volume_that_was_made_elsewhere(proxy, live, is_se
     proxy.muted.clear()
     proxy.cut_watches()
     assert await live.node_of("db") == elsewhere
+
+
+async def test_a_volumes_reach_may_be_a_comparison_of_numbers(live):
+    racks = {"n0": "1", "n1": "2"}
+    racked = (m.node(name, labels={"rack": rack}) for name, rack in racks.items())
+    live.create(*racked, v.storage_class("disks"), CLAIM)
+    await live.start()
+    live.create(user("db"))
+    chosen = await live.until(lambda: selected_node(live))
+
+    beyond = m.expression("rack", "Gt" if chosen == "n0" else "Lt", racks[chosen])
+    reach = {"required": {"nodeSelectorTerms": [{"matchExpressions": [beyond]}]}}
+    make_volume(live, chosen, nodeAffinity=reach)
+
+    async def is_copied():
+        return (await live.cluster.client.list_objects("PersistentVolume")).objects
+
+    # Otherwise the bridge could give the node up merely because it has not seen the volume.
+    await until(is_copied, "the volume to be copied")
+    bind_claim(live)
+    assert {await live.node_of("db")} == racks.keys() - {chosen}
 
 
 async def test_past_the_time_limit_the_store_has_the_claim_as_it_really_is(live):

@@ -14,7 +14,7 @@ from moorage.bridge.resources import CLAIMS, VOLUMES, Resource
 from moorage.bridge.writer import Writer
 from moorage.objects.decode import load
 from moorage.objects.meta import Object
-from moorage.objects.selectors import Requirement
+from moorage.objects.node_matching import holds
 from moorage.objects.shape import shape_of
 from moorage.objects.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 
@@ -124,11 +124,7 @@ class Volumes:
             return
         labels = node.load().metadata.labels
         if not any(
-            all(
-                each.operator in ("Gt", "Lt")
-                or Requirement(each.key, each.operator, each.values).matches(labels)
-                for each in term.match_expressions
-            )
+            all(holds(each, labels) for each in term.match_expressions)
             for term in affinity.required.node_selector_terms
         ):
             raise GivenUp(f"volume {volume.seen.key} cannot be reached from node {name}")
