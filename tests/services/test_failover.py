@@ -61,7 +61,14 @@ async def test_a_failover_may_lose_the_last_writes_but_overfills_no_node(servers
                 epoch = replica.admin.hget(f"{cluster.store.prefix}meta", "epoch").decode()
                 return epoch != before.epoch and replica.admin.get(f"{cluster.store.prefix}leader")
 
+        async def queue_has_moved():
+            # Each service finds out at its own heartbeat, and until then writes to the old master.
+            if cluster.services("queue")[0].host.store._master[1] != replica.port:
+                return False
+            return (await cluster.client.list_objects("Node")).revision > before.revision
+
         await until(have_moved, "a coordinator leads on the new master")
+        await until(queue_has_moved, "the queue service reads from the new master")
         sentinel.admin.sentinel_set("main", "down-after-milliseconds", 30_000)
         await cluster.store.cut_links()
         assert await cluster.schedule(m.pod("new", 1)) == {"old": "a", "new": None}
