@@ -232,7 +232,7 @@ def without_derived_status(pod: Pod) -> Pod:
 
 
 def _new_uids() -> Iterator[str]:
-    """Random UUIDs, at a tenth of what the `uuid` module takes."""
+    """Random UUIDs. The `uuid` module would make a system call and an object for each."""
     while True:
         digits = os.urandom(16 * 256).hex()
         for start in range(0, len(digits), 32):
