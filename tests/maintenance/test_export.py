@@ -54,12 +54,12 @@ async def test_no_pod_is_made_twice_however_a_restore_is_divided_into_calls(star
 
 async def test_changes_during_an_export_never_overfill_a_node(cluster, monkeypatch):
     await cluster.schedule(m.node("n", 4), m.pod("old", 4), m.pod("next", 4), m.pod("last", 4))
-    rest_of_log, pod_texts = exporting.rest_of_log, _Contents.pod_texts
+    rest_after, pod_texts = exporting.log.rest_after, _Contents.pod_texts
 
     async def after_the_scan(*arguments):
         await cluster.delete("Pod", "old")
         await cluster.settled()
-        async for entry in rest_of_log(*arguments):
+        async for entry in rest_after(*arguments):
             yield entry
 
     async def after_the_revision(*arguments):
@@ -72,7 +72,7 @@ async def test_changes_during_an_export_never_overfill_a_node(cluster, monkeypat
         return {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
 
     with monkeypatch.context() as patch:
-        patch.setattr(exporting, "rest_of_log", after_the_scan)
+        patch.setattr(exporting.log, "rest_after", after_the_scan)
         assert await nodes() == {"next": "n", "last": None}
     monkeypatch.setattr(_Contents, "pod_texts", after_the_revision)
     assert await nodes() == {"last": None}

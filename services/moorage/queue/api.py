@@ -19,7 +19,7 @@ from moorage.queue.reads import Reads, not_found
 from moorage.queue.views import LISTED_MESSAGE
 from moorage.queue.watching import LogTail, outcome_of, watch
 from moorage.runtime.host import Host
-from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
+from moorage.runtime.rpc import Channels, Refused, answering, handler
 from moorage.store import intake, presence
 from moorage.store.keys import Queue
 from moorage.store.pacing import paced
@@ -48,12 +48,8 @@ class Api(Reads):
 
     async def Apply(self, request: pb.ApplyRequest, context: Any) -> pb.ApplyResponse:
         caller = request_in(dict(context.invocation_metadata()).get("traceparent", ""))
-        try:
-            with as_refusals():
-                return await self._apply(request, caller or (ALWAYS if request.trace else ""))
-        except Refused as refusal:
-            await abort(context, refusal)
-            raise
+        async with answering(context):
+            return await self._apply(request, caller or (ALWAYS if request.trace else ""))
 
     async def _apply(self, request: pb.ApplyRequest, trace: str) -> pb.ApplyResponse:
         require_few(len(request.objects) + len(request.manifests))
@@ -103,14 +99,11 @@ class Api(Reads):
         self, request: pb.WatchRequest, context: Any
     ) -> AsyncIterator[pb.WatchResponse]:
         revision = request.revision if request.HasField("revision") else None
-        try:
-            with as_refusals():
-                namespace = checked_namespace(request.namespace)
-                selector = parse_selector(request.label_selector)
-                async for response in watch(self._store, self._tail, revision, namespace, selector):
-                    yield response
-        except Refused as refusal:
-            await abort(context, refusal)
+        async with answering(context):
+            namespace = checked_namespace(request.namespace)
+            selector = parse_selector(request.label_selector)
+            async for response in watch(self._store, self._tail, revision, namespace, selector):
+                yield response
 
     @handler
     async def Sync(self, request: pb.SyncRequest) -> Any:

@@ -14,7 +14,7 @@ from moorage.objects.gangs import GANG_ANNOTATION
 from moorage.objects.kinds import KINDS
 from moorage.objects.pod import Pod
 from moorage.store import keys, log, records
-from moorage.store.audit import STEP, rest_of_log
+from moorage.store.audit import STEP
 from moorage.store.configuration import CONFIG_KIND, decode_config
 from moorage.store.connection import Connection
 from moorage.store.pacing import paced
@@ -50,7 +50,7 @@ async def export(store: Connection) -> AsyncIterator[ExportResponse]:
     async for page in log.snapshot(store):
         contents.apply(page)
     revision = position.revision
-    async for entry in rest_of_log(store, position):
+    async for entry in log.rest_after(store, position):
         contents.apply(entry.changes())
         revision = entry.revision
     await paced(contents.place_objects())

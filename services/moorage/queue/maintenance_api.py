@@ -11,7 +11,7 @@ from moorage.queue.export import export
 from moorage.queue.overuse import audit_nodes, audit_quota
 from moorage.queue.status import status
 from moorage.runtime.host import Host
-from moorage.runtime.rpc import Channels, Refused, abort, as_refusals, handler
+from moorage.runtime.rpc import Channels, answering, handler
 from moorage.store import health
 from moorage.store.audit import audit_objects, audit_pods
 from moorage.store.presence import Service
@@ -36,27 +36,21 @@ class MaintenanceApi:
         return await status(self._store, alive, self.services)
 
     async def Check(self, _: pb.CheckRequest, context: Any) -> AsyncIterator[pb.CheckResponse]:
-        try:
-            with as_refusals():
-                async for response in self._check_store():
-                    yield response
-                alive = await health.services(self._store)
+        async with answering(context):
+            async for response in self._check_store():
+                yield response
+            alive = await health.services(self._store)
             await self._close_others(alive)
             for service in alive:
                 if service.role != "queue":
                     async for response in self._check_service(service):
                         response.part = f"{service.role} {service.id}"
                         yield response
-        except Refused as refusal:
-            await abort(context, refusal)
 
     async def Export(self, _: pb.ExportRequest, context: Any) -> AsyncIterator[pb.ExportResponse]:
-        try:
-            with as_refusals():
-                async for response in export(self._store):
-                    yield response
-        except Refused as refusal:
-            await abort(context, refusal)
+        async with answering(context):
+            async for response in export(self._store):
+                yield response
 
     async def _check_store(self) -> AsyncIterator[pb.CheckResponse]:
         try:

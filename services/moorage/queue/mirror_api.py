@@ -11,7 +11,7 @@ from moorage.objects.errors import InvalidInput
 from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 from moorage.queue.decoding import item_of, key_for, kind_named, require_few
-from moorage.runtime.rpc import Refused, abort, as_refusals, handler
+from moorage.runtime.rpc import Refused, answering, handler
 from moorage.store import copying, handovers, keys, log, mirror, records
 from moorage.store.configuration import read_config
 from moorage.store.connection import Connection
@@ -81,14 +81,12 @@ class MirrorApi:
         return pb.ReportResponse()
 
     async def Follow(self, term: pb.Term, context: Any) -> AsyncIterator[pb.FollowResponse]:
-        try:
-            with as_refusals(), _term_refusals():
+        async with answering(context):
+            with _term_refusals():
                 async for changes in self._changes(term.id):
                     response = _response(changes)
                     if response.handovers or response.failures:
                         yield response
-        except Refused as refusal:
-            await abort(context, refusal)
 
     async def _changes(self, term: str) -> AsyncIterator[list[LogChange]]:
         store, position = self._store, await log.head(self._store)

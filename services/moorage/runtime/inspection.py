@@ -15,7 +15,7 @@ from moorage.objects.shape import PodInfo, encode_shape
 from moorage.plugins.registry import catalog
 from moorage.runtime.host import Host
 from moorage.runtime.replica import Replica
-from moorage.runtime.rpc import Refused, abort, as_refusals, handler
+from moorage.runtime.rpc import Refused, answering, handler
 from moorage.store import keys, records
 from moorage.store.audit import STEP, LaterChanges, Step, steps_of
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, decode_config
@@ -50,14 +50,11 @@ class Inspection:
         return pb.DescribeResponse(loaded=True, epoch=epoch, revision=revision, nodes=nodes)
 
     async def Check(self, _: CheckRequest, context: Any) -> AsyncIterator[CheckResponse]:
-        try:
-            with as_refusals():
-                if (copy := self._copy()) is None:
-                    raise Refused(StatusCode.ABORTED, "it has not loaded a copy yet")
-                async for step in self.steps(copy, partial(self._look, copy)):
-                    yield CheckResponse(**step._asdict())
-        except Refused as refusal:
-            await abort(context, refusal)
+        async with answering(context):
+            if (copy := self._copy()) is None:
+                raise Refused(StatusCode.ABORTED, "it has not loaded a copy yet")
+            async for step in self.steps(copy, partial(self._look, copy)):
+                yield CheckResponse(**step._asdict())
 
     async def steps(self, copy: Replica, look: Look) -> AsyncIterator[Step]:
         cluster, changes = copy.cluster, LaterChanges(copy.store, copy.position)

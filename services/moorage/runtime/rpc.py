@@ -2,8 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,7 +41,7 @@ class Refused(Exception):
 
 
 @contextmanager
-def as_refusals() -> Iterator[None]:
+def _as_refusals() -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
@@ -58,6 +58,18 @@ def as_refusals() -> Iterator[None]:
         raise Refused(error.code(), error.details() or "") from None
 
 
+@asynccontextmanager
+async def answering(context: Any) -> AsyncIterator[None]:
+    """Ends the call with the status that an error inside stands for."""
+    try:
+        with _as_refusals():
+            yield
+    except Refused as refusal:
+        # Details travel in a header, which a client drops if it is over 8 KiB.
+        await context.abort(refusal.code, str(refusal)[:2000])
+        raise
+
+
 def handler(
     method: Callable[[Any, Any], Awaitable[Reply]],
 ) -> Callable[[Any, Any, Any], Awaitable[Reply]]:
@@ -65,19 +77,10 @@ def handler(
 
     @functools.wraps(method)
     async def handle(self: Any, request: Any, context: Any) -> Reply:
-        try:
-            with as_refusals():
-                return await method(self, request)
-        except Refused as refusal:
-            await abort(context, refusal)
-            raise
+        async with answering(context):
+            return await method(self, request)
 
     return handle
-
-
-async def abort(context: Any, refusal: Refused) -> None:
-    # Details travel in a header, which a client drops if it is over 8 KiB.
-    await context.abort(refusal.code, str(refusal)[:2000])
 
 
 class _Link(NamedTuple):

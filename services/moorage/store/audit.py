@@ -8,17 +8,14 @@ import msgspec
 from moorage.objects.kinds import KINDS
 from moorage.store import keys, log, records
 from moorage.store.connection import Connection, translated_errors
-from moorage.store.errors import LogGap
 from moorage.store.intake import load_stored
 from moorage.store.keys import Queue
-from moorage.store.log import Entry, Position
+from moorage.store.log import Position
 from moorage.store.reading import read_fields
 from moorage.store.records import LogChange, PodChange
 
 STEP = 250
 """How many objects are checked between two turns of the event loop."""
-
-_POD_TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
 
 
 class Step(NamedTuple):
@@ -38,24 +35,13 @@ class LaterChanges:
 
     async def follow(self) -> None:
         """Reads the log to its end. Raises LogGap."""
-        async for entry in rest_of_log(self._connection, self._position):
+        async for entry in log.rest_after(self._connection, self._position):
             for change in entry.changes():
                 self._revisions[subject_of(change)] = entry.revision
             self._position = self._position._replace(revision=entry.revision)
 
     def has(self, kind: str, key: str, after: int = 0) -> bool:
         return self._revisions.get((kind, key), 0) > after
-
-
-async def rest_of_log(connection: Connection, position: Position) -> AsyncIterator[Entry]:
-    """As far as it goes now. Raises LogGap."""
-    epoch, end = await log.head(connection)
-    if epoch != position.epoch:
-        raise LogGap(log.NEW_EPOCH)
-    while position.revision < end:
-        for entry in await log.entries_after(connection, position, until=end):
-            yield entry
-            position = Position(epoch, entry.revision)
 
 
 def subject_of(change: LogChange) -> tuple[str, str]:
@@ -122,7 +108,7 @@ def pod_in(ticket: str) -> str:
 
 async def _audit_page(connection: Connection, page: Mapping[str, bytes]) -> Step:
     names, tickets = list(page), [_ticket(record) for record in page.values()]
-    wanted = dict.fromkeys(_POD_TABLES, names) | {queue.key: tickets for queue in Queue}
+    wanted = dict.fromkeys(keys.POD_TABLES, names) | {queue.key: tickets for queue in Queue}
     findings, skipped = [], 0
     for key, *row in zip(names, *await read_fields(connection, wanted), strict=True):
         if row[1] != page[key]:

@@ -16,6 +16,7 @@ MANIFESTS = "manifests"
 RECORDS = "records"
 BINDINGS = "bindings"
 HISTORIES = "histories"
+POD_TABLES = (MANIFESTS, RECORDS, BINDINGS, HISTORIES)
 
 TOMBSTONES = "tombstones"
 """Deleted nodes and controllers whose pods the coordinator has yet to remove, by `Kind/key`."""

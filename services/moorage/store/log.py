@@ -70,6 +70,17 @@ async def entries_after(
     return entries
 
 
+async def rest_after(connection: Connection, position: Position) -> AsyncIterator[Entry]:
+    """As far as it goes now. Raises LogGap."""
+    epoch, end = await head(connection)
+    if epoch != position.epoch:
+        raise LogGap(NEW_EPOCH)
+    while position.revision < end:
+        for entry in await entries_after(connection, position, until=end):
+            yield entry
+            position = Position(epoch, entry.revision)
+
+
 async def snapshot(connection: Connection) -> AsyncIterator[list[LogChange]]:
     """Everything that is stored, as changes, a page at a time.
 

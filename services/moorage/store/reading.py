@@ -14,7 +14,6 @@ from moorage.store.records import Binding, History, PodRecord
 
 PAGE = 1000
 
-_POD_TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
 _QUEUE_SIZES = tuple(part for queue in keys.Queue for part in (queue.key, -1))
 
 
@@ -66,7 +65,7 @@ async def read(
         arguments += keys.objects(kind), -1
     for kind, wanted in by_kind.items():
         arguments += keys.objects(kind), len(wanted), *wanted
-    for table in _POD_TABLES if pod_keys else ():
+    for table in keys.POD_TABLES if pod_keys else ():
         arguments += table, len(pod_keys), *pod_keys
     counted = _QUEUE_SIZES if count_pending else ()
     revision, sequence, now, sections = await connection.call("read", *arguments, *counted)

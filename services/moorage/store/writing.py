@@ -132,7 +132,7 @@ def updated_record(pod: Pod, old: StoredPod, standing: Standing, trace: str = ""
 
 def remove_pod(transaction: Transaction, old: StoredPod, change: PodChange | None = None) -> None:
     expect_pod(transaction, old)
-    for table in (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES):
+    for table in keys.POD_TABLES:
         transaction.unset(table, old.record.key)
     if not old.node:
         _dequeue(transaction, old.record)
