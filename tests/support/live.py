@@ -18,6 +18,7 @@ from tests.support.control_plane import Refused
 from tests.support.processes import PATIENCE_SECONDS
 
 PODS = "/api/v1/namespaces/default/pods"
+FINISHED = ("Succeeded", "Failed")
 AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 
 
@@ -57,6 +58,9 @@ class Live:
         self.plane, self.cluster, self.kubeconfig = plane, cluster, kubeconfig
         self._bridges = {}
         self._created = []
+        # The copy counts a victim beside its preemptor until it hears that the victim is gone, so
+        # only the API server can say whether a node is overfilled.
+        cluster.may_overfill = True
 
     def launch(self, kubeconfig=None, **settings):
         kubeconfig = kubeconfig or self.kubeconfig
@@ -79,6 +83,7 @@ class Live:
     async def close(self):
         try:
             await asyncio.gather(*map(self.stop, list(self._bridges)))
+            assert not self.overfilled()
         finally:
             await asyncio.to_thread(self._remove_all)
 
@@ -125,10 +130,19 @@ class Live:
         return {name: pod["spec"].get("nodeName") for name, pod in self.pods().items()}
 
     def cpus_in_use(self):
+        """Terminating pods count."""
         used = Counter()
-        for spec in (pod["spec"] for pod in self.pods().values() if "nodeName" in pod["spec"]):
-            used[spec["nodeName"]] += milli(spec["containers"][0]["resources"]["requests"]["cpu"])
+        for pod in self.pods().values():
+            if (node := pod["spec"].get("nodeName")) and pod["status"]["phase"] not in FINISHED:
+                requests = pod["spec"]["containers"][0]["resources"].get("requests", {})
+                used[node] += milli(requests.get("cpu", "0"))
         return {node: thousandths / 1000 for node, thousandths in used.items()}
+
+    def overfilled(self):
+        used = self.cpus_in_use()
+        nodes = self.plane.request("GET", "/api/v1/nodes")["items"]
+        offers = {n["metadata"]["name"]: milli(n["status"]["allocatable"]["cpu"]) for n in nodes}
+        return {node for node, offer in offers.items() if used.get(node, 0) > offer / 1000}
 
     def condition(self, name, wanted="PodScheduled"):
         conditions = self.pod(name)["status"].get("conditions", ())
