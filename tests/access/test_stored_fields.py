@@ -100,9 +100,9 @@ async def test_redis_holds_no_command_env_secret_or_copy_of_a_manifest(cluster):
 async def test_the_command_line_does_not_even_send_them(cluster, tmp_path, monkeypatch):
     received, items_of = [], api.items_of
 
-    def noting(manifests, warn):
+    def noting(manifests, *others):
         received.extend(manifests)
-        return items_of(manifests, warn)
+        return items_of(manifests, *others)
 
     monkeypatch.setattr(api, "items_of", noting)
     dump = tmp_path / "dump.json"

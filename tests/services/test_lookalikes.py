@@ -6,9 +6,8 @@ import random
 import pytest
 
 from moorage.objects.errors import InvalidInput
-from moorage.queue import lookalikes
-from moorage.queue.decoding import item_of, items_of
-from moorage.store import twins
+from moorage.queue.decoding import items_of
+from moorage.queue.lookalikes import Lookalikes
 from moorage.store.intake import _Intake
 from moorage.store.reading import Reading
 from moorage.store.transaction import Transaction
@@ -32,20 +31,20 @@ RESTS = [
 NAMES = ["p", "q", "r", "", "Not_a_name"]
 
 
-def stored(make_item):
+def stored(text, lookalikes):
     """The pod and its stored shape, or the error, and then the warnings."""
     warnings = []
     try:
-        item = make_item(warnings.append)
+        ((item, twins),) = items_of([text], warnings.append, lookalikes)
     except InvalidInput as error:
         return str(error), warnings
     intake = _Intake(Transaction(), Reading(0, 0, 0.0, {}, {}, [[], []], 0), [item])
-    return (item, bytes(intake.put(item, 0, "").pod.record.shape)), warnings
+    return (item, bytes(intake.put(item, 0, "", twins).pod.record.shape)), warnings
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_pod_is_what_it_would_be_alone(seed, monkeypatch):
-    rng, shared = random.Random(seed), 0
+def test_a_pod_is_what_it_would_be_alone(seed):
+    rng, lookalikes, shared = random.Random(seed), Lookalikes(), 0
     for _ in range(500):
         pod = m.pod(rng.choice(NAMES), **rng.choice(RESTS))
         pod["spec"]["containers"] = [
@@ -53,10 +52,7 @@ def test_a_pod_is_what_it_would_be_alone(seed, monkeypatch):
             for name in rng.choice([["one"], ["one"], ["one", "two"]])
         ]
         text = json.dumps(m.dumped(pod) if rng.random() < 0.2 else pod)
-        with monkeypatch.context() as alone:
-            alone.setattr(twins, "_by_labels", {})
-            expected = stored(lambda warn, text=text: item_of(text, 0, warn))
-        known = len(lookalikes._decoded)
-        assert stored(lambda warn, text=text: next(items_of([text], warn))) == expected
-        shared += known == len(lookalikes._decoded) and not isinstance(expected[0], str)
+        expected, known = stored(text, Lookalikes()), len(lookalikes._known)
+        assert stored(text, lookalikes) == expected
+        shared += known == len(lookalikes._known) and not isinstance(expected[0], str)
     assert shared > 10

@@ -15,6 +15,7 @@ from moorage.objects.pod import Pod
 from moorage.objects.selectors import parse_selector
 from moorage.objects.shape import encode_shape, shape_of
 from moorage.queue.decoding import checked_namespace, item_of, items_of, key_for, require_few
+from moorage.queue.lookalikes import Lookalikes
 from moorage.queue.reads import Reads, not_found
 from moorage.queue.views import LISTED_MESSAGE
 from moorage.queue.watching import LogTail, outcome_of, watch
@@ -44,6 +45,7 @@ class Api(Reads):
         super().__init__(host.store, host.settings.jaeger_url)
         self.coordinators = Channels()
         self._tail = tail
+        self._lookalikes = Lookalikes()
         self._incoming = incoming_pods(host.metrics)
 
     async def Apply(self, request: pb.ApplyRequest, context: Any) -> pb.ApplyResponse:
@@ -54,21 +56,25 @@ class Api(Reads):
     async def _apply(self, request: pb.ApplyRequest, trace: str) -> pb.ApplyResponse:
         require_few(len(request.objects) + len(request.manifests))
         warnings: list[str] = []
-        items = await paced(items_of([*request.objects, *request.manifests], warnings.append))
-        results, revision = await intake.apply(self._store, items, trace=trace)
+        decoded = await paced(
+            items_of([*request.objects, *request.manifests], warnings.append, self._lookalikes)
+        )
+        items, twins = [item for item, _ in decoded], [twins for _, twins in decoded]
+        results, revision = await intake.apply(self._store, items, twins=twins, trace=trace)
 
         response = pb.ApplyResponse(revision=revision, warnings=warnings[:_MAX_WARNINGS])
         add, queued = response.results.add, Counter[tuple[str, str]]()
-        for kind, key, uid, action, pod in results:
-            namespace, _, name = key.rpartition("/")
+        for result in results:
+            action, pod = result.action, result.pod
+            namespace, _, name = result.key.rpartition("/")
             if pod:
                 pod.message = pod.message[:LISTED_MESSAGE]
             outcome = outcome_of(pod) if pod else {}
             add(
-                kind=kind,
+                kind=result.kind,
                 namespace=namespace,
                 name=name,
-                uid=uid,
+                uid=result.uid,
                 action=_ACTIONS[action],
                 **outcome,
             )

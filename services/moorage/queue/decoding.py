@@ -15,10 +15,11 @@ from moorage.objects.kinds import KINDS, find_kind, key_of
 from moorage.objects.pod import Pod
 from moorage.objects.scalars import read_short_name
 from moorage.plugins.registry import catalog
-from moorage.queue import lookalikes
+from moorage.queue.lookalikes import Lookalikes
 from moorage.runtime.rpc import Refused
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, StoredConfig
 from moorage.store.intake import Item
+from moorage.store.twins import Twins
 from moorage.v1 import scheduler_pb2 as pb
 
 MAX_OBJECTS = 1000
@@ -27,20 +28,23 @@ _parse = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def items_of(
-    manifests: Iterable[str | struct_pb2.Struct], warn: Callable[[str], None]
-) -> Iterator[Item]:
+    manifests: Iterable[str | struct_pb2.Struct],
+    warn: Callable[[str], None],
+    lookalikes: Lookalikes,
+) -> Iterator[tuple[Item, Twins | None]]:
     for index, given in enumerate(manifests):
         found = lookalikes.find(given) if isinstance(given, str) else None
-        if isinstance(found, Pod):
+        if isinstance(found, tuple):
             yield found
             continue
         warnings: list[str] = []
         item = item_of(given, index, warnings.append)
         for warning in warnings:
             warn(warning)
+        twins = None
         if found and isinstance(item, Pod) and not warnings:
-            lookalikes.remember(found, item)
-        yield item
+            lookalikes.remember(found, item, twins := Twins())
+        yield item, twins
 
 
 def require_few(count: int) -> None:

@@ -4,7 +4,7 @@ That covers replicas, and most batch work. Whatever would give an error or a war
 decoded in full, so that this changes no result.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,6 +15,7 @@ from moorage.objects.decode import resized
 from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
 from moorage.objects.scalars import read_name
+from moorage.store.twins import Twins
 
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 8192
 
@@ -27,7 +28,7 @@ class _Outline(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
     status: Raw = Raw(b"null")
 
 
-class Keys(NamedTuple):
+class Keys(Struct, gc=False):
     """A manifest without its name, and without its containers' resources too."""
 
     nameless: bytes
@@ -39,33 +40,40 @@ _parse_name = msgspec.json.Decoder(str).decode
 _parse_containers = msgspec.json.Decoder(list[dict[str, Any]]).decode
 _encode = msgspec.json.Encoder().encode
 
-_decoded: dict[bytes, Pod] = {}
 
+class Lookalikes:
+    def __init__(self) -> None:
+        self._known: dict[bytes, tuple[Pod, Twins]] = {}
 
-def find(manifest: str) -> Pod | Keys | None:
-    """If there is no such pod yet, the keys under which to remember this one, if any."""
-    if len(manifest) > _LONGEST_REMEMBERED:
-        return None
-    try:
-        outline = _parse_outline(manifest)
-        name = read_name(_parse_name(outline.metadata.pop("name")))
-        nameless = _encode(outline)
-        pod = _decoded.get(nameless)
-        if pod is None:
-            containers = _parse_containers(outline.spec.pop("containers"))
-            resources = [container.pop("resources", None) for container in containers]
-            keys = Keys(nameless, _encode((outline, containers)))
-            if (other := _decoded.get(keys.sizeless)) and limits.is_flat(manifest):
-                pod = resized(other, resources)
-            if pod is None:
-                return keys if name else None
-            remember(keys, pod)
-    except (msgspec.DecodeError, RecursionError, KeyError, InvalidInput):
-        return None
-    return replace(pod, metadata=replace(pod.metadata, name=name)) if name else None
+    def find(self, manifest: str) -> tuple[Pod, Twins] | Keys | None:
+        """If there is no such pod yet, the keys under which to remember this one, if any."""
+        if len(manifest) > _LONGEST_REMEMBERED:
+            return None
+        try:
+            outline = _parse_outline(manifest)
+            name = read_name(_parse_name(outline.metadata.pop("name")))
+            nameless = _encode(outline)
+            found = self._known.get(nameless) or self._resize(manifest, outline, nameless)
+        except (msgspec.DecodeError, RecursionError, KeyError, InvalidInput):
+            return None
+        if not name or isinstance(found, Keys):
+            return found if name else None
+        pod, twins = found
+        return replace(pod, metadata=replace(pod.metadata, name=name)), twins
 
+    def remember(self, keys: Keys, pod: Pod, twins: Twins) -> None:
+        if len(self._known) >= 2 * _MOST_REMEMBERED:
+            self._known.clear()
+        self._known[keys.nameless] = self._known[keys.sizeless] = pod, twins
 
-def remember(keys: Keys, pod: Pod) -> None:
-    if len(_decoded) >= 2 * _MOST_REMEMBERED:
-        _decoded.clear()
-    _decoded[keys.nameless] = _decoded[keys.sizeless] = pod
+    def _resize(
+        self, manifest: str, outline: _Outline, nameless: bytes
+    ) -> tuple[Pod, Twins] | Keys:
+        containers = _parse_containers(outline.spec.pop("containers"))
+        resources = [container.pop("resources", None) for container in containers]
+        keys = Keys(nameless, _encode((outline, containers)))
+        other = self._known.get(keys.sizeless)
+        if other and limits.is_flat(manifest) and (pod := resized(other[0], resources)):
+            self.remember(keys, pod, other[1])
+            return pod, other[1]
+        return keys

@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeVar
+from itertools import zip_longest
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from moorage.objects.names import generated_name
 from moorage.objects.pod import Pod
 from moorage.objects.policy import PriorityClass, RuntimeClass
 from moorage.objects.storage import keep_binding
-from moorage.store import keys, records, twins, writing
+from moorage.store import keys, records, writing
 from moorage.store.backlog import require_room
 from moorage.store.configuration import CONFIG_REFERENCE, StoredConfig
 from moorage.store.connection import Connection
@@ -29,7 +30,7 @@ from moorage.store.pacing import paced
 from moorage.store.reading import Reading, read
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
-from moorage.store.twins import Twin
+from moorage.store.twins import Twins
 
 Item = Object | StoredConfig
 Named = TypeVar("Named", bound=Object)
@@ -38,7 +39,7 @@ _CLASSES = ("PriorityClass", "RuntimeClass")
 _MAX_TRIES = 50
 
 
-class Applied(NamedTuple):
+class Applied(msgspec.Struct, gc=False):
     kind: str
     key: str
     uid: str
@@ -53,13 +54,14 @@ async def apply(
     *,
     lease: str = "",
     orders: Sequence[str] = (),
+    twins: Sequence[Twins | None] = (),
     trace: str = "",
     owner: tuple[str, str] | None = None,
 ) -> tuple[list[Applied], int]:
     """Returns a revision at which the results were true, but for this call's own changes.
 
-    `orders` gives pods other places in line than the end. With an `owner`, nothing is stored
-    unless that object still exists. Raises InvalidObject or StoreFull.
+    `orders` gives pods other places in line than the end. It and `twins` go item by item. With an
+    `owner`, nothing is stored unless that object still exists. Raises InvalidObject or StoreFull.
     """
     items = [item if isinstance(item, StoredConfig) else _named(item) for item in items]
     references = [_reference(item) for item in items]
@@ -80,8 +82,8 @@ async def apply(
                 return [], reading.revision
             transaction.expect(keys.objects(owner[0]), owner[1], reading.objects[owner])
         results = await paced(
-            intake.put(item, reading.sequence + index, orders[index] if orders else "")
-            for index, item in enumerate(items)
+            intake.put(item, reading.sequence + index, order, own_twins)
+            for index, (item, order, own_twins) in enumerate(zip_longest(items, orders, twins))
         )
         if not transaction or not (await transaction.write(connection)).conflicts:
             return results, reading.revision
@@ -167,9 +169,9 @@ class _Intake:
         # As bytes, since they are compared for every pod.
         self._circumstances = transaction.trace, msgspec.json.encode(self._classes, order="sorted")
 
-    def put(self, item: Item, sequence: int, order: str) -> Applied:
+    def put(self, item: Item, sequence: int, order: str | None, twins: Twins | None) -> Applied:
         if isinstance(item, Pod):
-            return self._put_pod(item, sequence, order or records.order_of(sequence))
+            return self._put_pod(item, sequence, order or records.order_of(sequence), twins)
         kind, key = _reference(item)
         found = self._reading.objects.get((kind, key))
         old = bytes(records.decode_stored(found).manifest) if found else None
@@ -189,7 +191,7 @@ class _Intake:
         writing.put_object(self.transaction, kind, key, manifest, sequence)
         return Applied(kind, key, uid, "configured" if old else "created")
 
-    def _put_pod(self, pod: Pod, sequence: int, order: str) -> Applied:
+    def _put_pod(self, pod: Pod, sequence: int, order: str, twins: Twins | None) -> Applied:
         transaction, now, key = self.transaction, self._reading.now, pod.key
         old, pod = self._reading.pods.get(key), without_derived_status(pod)
         if old is None or pod.metadata.uid not in ("", old.record.uid):
@@ -198,7 +200,7 @@ class _Intake:
             else:
                 writing.remove_pod(transaction, old)
             transaction.admits_work = True
-            change = self._create_pod(pod, sequence, order)
+            change = self._create_pod(pod, sequence, order, twins)
             return Applied("Pod", key, change.record.uid, "created", change)
         before = old.load()
         pod = admission.update_pod(before, pod, *self._classes)
@@ -210,12 +212,12 @@ class _Intake:
             state.reason, state.message = old.history.reason, old.history.message
         return Applied("Pod", key, old.record.uid, "unchanged", state)
 
-    def _create_pod(self, given: Pod, sequence: int, order: str) -> PodChange:
-        now, found = self._reading.now, twins.find(given, self._circumstances)
+    def _create_pod(self, given: Pod, sequence: int, order: str, twins: Twins | None) -> PodChange:
+        now, found = self._reading.now, twins and twins.admit(given, self._circumstances)
         pod, twin = found or (admission.admit(given, *self._classes), None)
         change = writing.create_pod(self.transaction, stamped(pod, now), order, sequence, now, twin)
-        if twin is None:
-            twins.remember(Twin(given, self._circumstances, pod.spec, change.record))
+        if twins and twin is None:
+            twins.remember(given, self._circumstances, pod, change.record)
         return change
 
 

@@ -1,6 +1,7 @@
 """The names of a cluster's keys, after its prefix. The Lua functions know them too."""
 
 from enum import StrEnum
+from functools import cached_property
 
 FORMAT = 1
 """Rises whenever an older release could misread what is stored."""
@@ -50,7 +51,7 @@ class Queue(StrEnum):
     HANDED = "handed"
     """Reserved until a bridge says whether the cluster has bound them, whoever leads by then."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"queue:{self}"
 

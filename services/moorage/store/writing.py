@@ -1,9 +1,8 @@
 """What creating, changing and removing an object or a pod comes to in the store."""
 
 from datetime import datetime
-from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from moorage.controllers import REVISION_LABEL, pinned_node
@@ -35,7 +34,7 @@ KINDS_WITH_PODS = {"Node"} | {
 }
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True, gc=False):
     """What a pod waits for besides room."""
 
     gang: Membership | None
@@ -126,7 +125,7 @@ def updated_record(pod: Pod, old: StoredPod, standing: Standing, trace: str = ""
     # No change of labels frees a running pod from its quota, or ties it to other pods. A copy may
     # have been made in a dry run, though, which knows no gangs.
     if old.binding and (old.record.gang or not standing.is_copy):
-        standing = standing._replace(gang=old.record.gang)
+        standing = replace(standing, gang=old.record.gang)
     return _record(pod, old.record.ticket, old.record.created, trace, standing)
 
 
