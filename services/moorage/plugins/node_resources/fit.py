@@ -119,9 +119,13 @@ class NodeResourcesFit(Plugin):
     def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
         in_floats = self.cluster.resources.largest < scoring.EXACT_IN_FLOATS
         scores = np.empty(nodes.size, np.int64)
-        scoring.allocation_scores(
-            *nodes.resources(), scores, state, self._strategy, self._by_percent, in_floats
-        )
+        allocatable, requested, rows = nodes.resources()
+        if in_floats and len(state) == 8 and self._strategy != scoring.BY_SHAPE:
+            of_free = self._strategy == scoring.LEAST_ALLOCATED
+            scoring.allocation_scores_of_two(allocatable, requested, rows, scores, state, of_free)
+        else:
+            rule = self._strategy, self._by_percent, in_floats
+            scoring.allocation_scores(allocatable, requested, rows, scores, state, *rule)
         return scores
 
 

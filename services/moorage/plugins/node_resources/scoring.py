@@ -19,6 +19,8 @@ EXACT_IN_FLOATS = 9 * 10**13
 
 _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 _BLOCK = 512
+# Masking an index with this spares Numba its check for a negative one.
+_NOT_NEGATIVE = 2**63 - 1
 
 
 class ResourceWeight(Arguments, frozen=True, kw_only=True):
@@ -79,6 +81,34 @@ def _percents(
             percents[i] += int(remainder >= whole) - int(remainder < 0)
 
 
+@kernel()
+def _percent(offer: int, held: int, wanted: float, of_free: bool) -> float:
+    whole = float(offer)
+    free = max(whole - held - wanted, 0.0)
+    return float(np.floor((free if of_free else whole - free) * 100.0 / whole))
+
+
+@kernel("int64[:, ::1], int64[:, ::1], Rows, Ints, Ints, boolean")
+def allocation_scores_of_two(
+    allocatable: Ints, requested: Ints, rows: Ints | None, scores: Ints, asks: Ints, of_free: bool
+) -> None:
+    """The usual case of `allocation_scores` in one pass: two resources, exact in doubles."""
+    offers, holds, wanted, weight = allocatable[asks[0]], requested[asks[1]], asks[2], asks[3]
+    other_offers, other_holds = allocatable[asks[4]], requested[asks[5]]
+    other_wanted, other_weight = asks[6], asks[7]
+    inverse = 1 / (weight + other_weight)
+    for i in range(len(scores)):
+        row = i if rows is None else rows[i] & _NOT_NEGATIVE
+        one = _percent(offers[row], holds[row], float(wanted), of_free)
+        other = _percent(other_offers[row], other_holds[row], float(other_wanted), of_free)
+        # The half keeps a whole quotient from being rounded down past itself.
+        mean = (one * weight + other * other_weight + 0.5) * inverse
+        if other_offers[row] > 0:
+            scores[i] = int(mean if offers[row] > 0 else other)
+        else:
+            scores[i] = int(one if offers[row] > 0 else 0.0)
+
+
 @kernel("int64[:, ::1], int64[:, ::1], Rows, Ints, Ints, int64, Ints, boolean")
 def allocation_scores(
     allocatable: Ints,
@@ -137,12 +167,30 @@ def _deviation(shares: Floats, i: int) -> float:
     return float(np.sqrt(squares / offered))
 
 
+@kernel()
+def _balance_of_two(
+    allocatable: Ints, requested: Ints, rows: Ints | None, scores: Ints, asks: Ints
+) -> None:
+    offers, holds, wanted = allocatable[asks[0]], requested[asks[1]], float(asks[2])
+    other_offers, other_holds = allocatable[asks[4]], requested[asks[5]]
+    other_wanted = float(asks[6])
+    for i in range(len(scores)):
+        row = i if rows is None else rows[i] & _NOT_NEGATIVE
+        one = min((holds[row] + wanted) / offers[row], 1.0)
+        other = min((other_holds[row] + other_wanted) / other_offers[row], 1.0)
+        deviation = abs(one - other) / 2 if min(offers[row], other_offers[row]) > 0 else 0.0
+        scores[i] = int((1 - deviation) * MAX_SCORE)
+
+
 @kernel("int64[:, ::1], int64[:, ::1], Rows, Ints, Ints")
 def balance_scores(
     allocatable: Ints, requested: Ints, rows: Ints | None, scores: Ints, asks: Ints
 ) -> None:
     """100 less the standard deviation, in percent, of how full a node's resources are."""
     size, count = len(scores), len(asks) // 4
+    if count == 2:
+        _balance_of_two(allocatable, requested, rows, scores, asks)
+        return
     shares, buffers = np.empty((count, _BLOCK)), np.empty((2, _BLOCK), np.int64)
     for start in range(0, size, _BLOCK):
         length = min(_BLOCK, size - start)
@@ -154,11 +202,5 @@ def balance_scores(
                 used = min((holds[i] + wanted) / offers[i], 1.0)
                 share[i] = used if offers[i] > 0 else -1.0
         block = scores[start : start + length]
-        if count == 2:
-            one, other = shares[0], shares[1]
-            for i in range(length):
-                deviation = abs(one[i] - other[i]) / 2 if min(one[i], other[i]) >= 0 else 0.0
-                block[i] = int((1 - deviation) * MAX_SCORE)
-        else:
-            for i in range(length):
-                block[i] = int((1 - _deviation(shares, i)) * MAX_SCORE)
+        for i in range(length):
+            block[i] = int((1 - _deviation(shares, i)) * MAX_SCORE)
