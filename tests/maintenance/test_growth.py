@@ -18,6 +18,7 @@ from moorage.runtime import garbage
 from tests.support import churn, gangs
 from tests.support import manifests as m
 from tests.support.cluster import until
+from tests.support.harness import Harness
 from tests.support.mirror import scripted_bridge
 
 ROUNDS = 5
@@ -138,6 +139,13 @@ async def test_a_copy_that_was_replaced_is_freed(monkeypatch):
     collecting = asyncio.create_task(garbage.collect_garbage())
     await until(lambda: old() is None)
     collecting.cancel()
+
+
+def test_replaced_profiles_are_freed_without_a_collection():
+    harness = Harness([m.node("n")], workers=1)
+    harness.schedule([m.pod("p")])
+    old = weakref.ref(harness.shards.pop().pipeline("default-scheduler"))
+    assert old() is None
 
 
 def test_amounts_stay_right_when_resources_are_dropped():

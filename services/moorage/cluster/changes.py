@@ -1,7 +1,9 @@
 """The changes to a cluster that can let a waiting pod fit."""
 
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from moorage.objects.node import Node
 from moorage.objects.shape import PodShape
@@ -51,7 +53,7 @@ OBJECT_EVENTS = {
 """What adding, changing or deleting an object of each other kind is."""
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True, gc=False):
     event: Event
     node: str
     """The node that changed, or the changed pod's node. Empty for other objects."""

@@ -15,15 +15,13 @@ class NodeSet:
     asks the same plugins about nodes from which pods are only supposed to be gone.
     """
 
-    __slots__ = ("cluster", "rows", "size", "unlisted")
+    __slots__ = ("cluster", "rows", "size")
 
     def __init__(self, cluster: Cluster, rows: Ints | None = None) -> None:
         self.cluster = cluster
         self.rows = rows
         """The row at each position. None means every row, even those whose node was deleted."""
         self.size = len(cluster.nodes.objects) if rows is None else len(rows)
-        self.unlisted: tuple[Ints, Ids] | None = None
-        """In a shortlist: some positions, and how many more nodes each one stands for."""
 
     def take(self, column: Column) -> Column:
         """The values of a column that is indexed by row. Do not change them in place."""
@@ -47,11 +45,7 @@ class NodeSet:
 
     def population(self, chosen: Mask) -> int:
         """How many of the cluster's nodes the chosen positions stand for."""
-        listed = int(np.count_nonzero(chosen))
-        if self.unlisted is None:
-            return listed
-        positions, rests = self.unlisted
-        return listed + int(rests.dot(chosen.take(positions)))
+        return int(np.count_nonzero(chosen))
 
     def resources(self) -> tuple[Ints, Ints, Ints | None]:
         """For a kernel: allocatable and requested by line, and the rows to read them at."""

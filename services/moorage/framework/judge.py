@@ -42,7 +42,7 @@ class Judge:
         self.pipeline = pipeline
         self.cluster = cluster
         self._preparation = Preparation.of(pod, pipeline, cluster)
-        self.filters, self.veto = self._preparation.filters(pod, times)
+        self.filters, self.veto = self._preparation.filters(pod, pipeline, times)
         self.named: tuple[str, Ints] | None = None
         """A plugin that narrowed the search, and the only rows worth filtering."""
         self._uniform: Sequence[Prepared] = ()
@@ -52,7 +52,7 @@ class Judge:
 
     def scorers(self, times: Times) -> list[Prepared]:
         if self._scorers is None:
-            self._scorers, self._uniform = self._preparation.scorers(self.pod, times)
+            self._scorers, self._uniform = self._preparation.scorers(self.pod, self.pipeline, times)
         return self._scorers
 
     def classes_hold(self, times: Times) -> bool:

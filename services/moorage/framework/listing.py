@@ -4,13 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from moorage.cluster.arrays import Ints
+from moorage.cluster.arrays import Ids, Ints, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
 from moorage.framework.shortlist import Shortlist
 
 
 class _Listed(NodeSet):
+    """Ends with one pod's own nodes, each of which stands for the unlisted rest of its class."""
+
+    __slots__ = ("rests",)
+    rests: Ids
+
+    def population(self, chosen: Mask) -> int:
+        own = chosen[self.size - len(self.rests) :]
+        return super().population(chosen) + int(self.rests.dot(own))
+
+
+class _Copied(_Listed):
     """Reads resources from a copy without gaps, which kernels go through three times as fast."""
 
     __slots__ = ("copy",)
@@ -38,9 +49,8 @@ class Listing:
         firsts = np.sort(np.unique(self._rows, return_index=True)[1])
         self._distinct = self._rows[firsts]
         self._distinct_ends: list[int] = np.searchsorted(firsts, ends).tolist()
-        self._positions = np.arange(len(self._rows))
         self._position_of = {row: at for at, row in enumerate(self._distinct.tolist())}
-        self._listed = _Listed(cluster, self._distinct)
+        self._listed = _Copied(cluster, self._distinct)
         self._listed.copy = self._copy_resources()
 
     def __len__(self) -> int:
@@ -48,20 +58,16 @@ class Listing:
 
     def up_to(self, turn: int) -> NodeSet:
         """The nodes listed for this pod or an earlier one. Valid until the next call."""
-        start, end = self._distinct_ends[turn], self._distinct_ends[turn + 1]
-        nodes = self._listed
+        nodes, end = self._listed, self._distinct_ends[turn + 1]
         nodes.rows, nodes.size = self._distinct[:end], end
-        nodes.unlisted = (
-            self._positions[start:end],
-            self._rests[self._ends[turn] : self._ends[turn + 1]],
-        )
+        nodes.rests = self._rests[self._ends[turn] : self._ends[turn + 1]]
         return nodes
 
     def own(self, turn: int) -> NodeSet:
         """The nodes listed for this pod."""
         start, end = self._ends[turn], self._ends[turn + 1]
-        nodes = NodeSet(self._cluster, self._rows[start:end])
-        nodes.unlisted = self._positions[: end - start], self._rests[start:end]
+        nodes = _Listed(self._cluster, self._rows[start:end])
+        nodes.rests = self._rests[start:end]
         return nodes
 
     def refresh(self, node: str) -> None:

@@ -34,7 +34,8 @@ def merge(
     cluster = profiles.cluster
     listing = Listing(shortlists, cluster)
     plan = Plan(listed=len(listing))
-    merger = _Merger(profiles, listing, plan, cluster_size)
+    last_turns = {pod.shape: turn for turn, pod in enumerate(pods)}
+    merger = _Merger(profiles, listing, plan, cluster_size, last_turns)
     with announced(cluster, pods):
         for turn, pod in enumerate(pods):
             times = profiles.stopwatch.next_pod()
@@ -53,7 +54,15 @@ def merge(
 
 
 class _Merger:
-    def __init__(self, profiles: Profiles, listing: Listing, plan: Plan, cluster_size: int) -> None:
+    def __init__(
+        self,
+        profiles: Profiles,
+        listing: Listing,
+        plan: Plan,
+        cluster_size: int,
+        last_turns: dict[PodShape, int],
+    ) -> None:
+        self._last_turns = last_turns
         self._profiles = profiles
         self._cluster = profiles.cluster
         self._listing = listing
@@ -81,13 +90,17 @@ class _Merger:
             return None
         if shape in self._failures:
             return self._failures[shape]
-        if shape not in self._judges:
+        if known := self._judges.get(shape):
+            judge, is_listed = known
+        else:
             pipeline = self._profiles.pipeline(shape.profile)
             if pipeline is None:
                 return unknown_profile(shape, self._profiles)
             judge = Judge(shape, pipeline, self._cluster, times)
-            self._judges[shape] = judge, not judge.veto and judge.classes_hold(times)
-        judge, is_listed = self._judges[shape]
+            is_listed = not judge.veto and judge.classes_hold(times)
+            # A judge that no later pod needs is let go, so that the next one reuses its memory.
+            if turn < self._last_turns[shape]:
+                self._judges[shape] = judge, is_listed
 
         is_sampled = self._samples[shape.profile]
         needs_exact_lists = is_listed and not is_sampled

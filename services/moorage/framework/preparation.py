@@ -31,10 +31,10 @@ class _Shared(NamedTuple):
 class Preparation:
     """What all pods of one profile that differ only in their requests have in common."""
 
-    __slots__ = ("_filtering", "_pipeline", "_scoring", "_terms", "_traits_version")
+    # Not the pipeline, which holds this: as a cycle, both would outlast their configuration.
+    __slots__ = ("_filtering", "_scoring", "_terms", "_traits_version")
 
-    def __init__(self, pod: PodShape, pipeline: Pipeline, cluster: Cluster) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pod: PodShape, cluster: Cluster) -> None:
         self._filtering: _Shared | None = None
         self._scoring: _Shared | None = None
         self._traits_version = cluster.census.traits_version
@@ -51,12 +51,13 @@ class Preparation:
             found._traits_version != cluster.census.traits_version
             and not found._outlasts_traits(pod, cluster)
         ):
-            found = known[pod.rules or pod] = Preparation(pod, pipeline, cluster)
+            found = known[pod.rules or pod] = Preparation(pod, cluster)
         return found
 
-    def filters(self, pod: PodShape, times: Times) -> tuple[list[Prepared], Veto | None]:
+    def filters(
+        self, pod: PodShape, pipeline: Pipeline, times: Times
+    ) -> tuple[list[Prepared], Veto | None]:
         if self._filtering is None:
-            pipeline = self._pipeline
             self._filtering = _share(pod, pipeline.pre_filters, pipeline.filters, times)
         shared, shared_veto, to_run, unskipped, _ = self._filtering
         states = shared.copy()
@@ -68,10 +69,11 @@ class Preparation:
                 prepared.append((stage, state))
         return prepared, None
 
-    def scorers(self, pod: PodShape, times: Times) -> tuple[list[Prepared], list[Prepared]]:
+    def scorers(
+        self, pod: PodShape, pipeline: Pipeline, times: Times
+    ) -> tuple[list[Prepared], list[Prepared]]:
         """Those whose scores can differ between nodes, and those whose state is a Uniform."""
         if self._scoring is None:
-            pipeline = self._pipeline
             self._scoring = _share(pod, pipeline.pre_scorers, pipeline.scorers, times)
         shared, shared_veto, to_run, unskipped, uniform = self._scoring
         states = shared.copy()

@@ -37,7 +37,7 @@ class Shortlist:
 
 def shortlist(pods: Sequence[PodInfo], profiles: Profiles, sampler: Sampler) -> Shortlist:
     cluster, next_pod = profiles.cluster, profiles.stopwatch.next_pod
-    lister = _Lister(profiles, sampler, Counter([pod.shape for pod in pods]))
+    lister = _Lister(profiles, sampler, dict(Counter([pod.shape for pod in pods])))
     entries, ends, errors = lister.entries, [], {}
     with announced(cluster, pods):
         for position, pod in enumerate(pods):
@@ -52,7 +52,7 @@ def shortlist(pods: Sequence[PodInfo], profiles: Profiles, sampler: Sampler) -> 
 
 
 class _Lister:
-    def __init__(self, profiles: Profiles, sampler: Sampler, to_come: Counter[PodShape]) -> None:
+    def __init__(self, profiles: Profiles, sampler: Sampler, to_come: dict[PodShape, int]) -> None:
         self.entries: list[int] = []
         """Each listed row, and then the rest of its class."""
         self._profiles = profiles
@@ -66,6 +66,8 @@ class _Lister:
         self._rankings: dict[PodShape, Ranking] = {}
 
     def list_for(self, pod: PodShape, times: Times) -> None:
+        # What no later pod needs is let go at once, so that the next pod reuses its memory.
+        to_come = self._to_come[pod] = self._to_come[pod] - 1
         ranking = self._rankings.pop(pod, None)
         if ranking is None:
             judge = self._judges.get(pod)
@@ -73,7 +75,9 @@ class _Lister:
                 pipeline = self._profiles.pipeline(pod.profile)
                 if pipeline is None:
                     return
-                judge = self._judges[pod] = Judge(pod, pipeline, self._cluster, times)
+                judge = Judge(pod, pipeline, self._cluster, times)
+                if to_come:
+                    self._judges[pod] = judge
             if judge.veto:
                 return
             wanted = None if judge.named else self._sampler.part(judge.pipeline.profile.sampling)
@@ -82,9 +86,8 @@ class _Lister:
                 return
             ranking = self._rank_all(judge, times)
         ranking.list_best(self._listed, self.entries)
-        # A ranking is as large as the shard, so it is kept only while a pod still needs it.
-        if (to_come := self._to_come[pod]) > 1:
-            self._to_come[pod], self._rankings[pod] = to_come - 1, ranking
+        if to_come:
+            self._rankings[pod] = ranking
 
     def _rank_all(self, judge: Judge, times: Times) -> Ranking:
         nodes = NodeSet(self._cluster, judge.named[1]) if judge.named else self._shard
