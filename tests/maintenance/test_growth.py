@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import weakref
 from collections import Counter, deque
 from functools import partial
@@ -14,6 +15,7 @@ from moorage.cluster.state import Cluster
 from moorage.objects.shape import PodInfo, shape_of
 from moorage.plugins.volumes import pool
 from moorage.plugins.volumes.supply import Supply
+from moorage.queue import lookalikes
 from moorage.runtime import garbage
 from tests.support import churn, gangs
 from tests.support import manifests as m
@@ -52,6 +54,10 @@ async def measure(cluster):
             own = entries(running.service)
             own.update({family.name: len(family.samples) for family in families})
             counts.update({f"{role} {number}: {place}": size for place, size in own.items()})
+    for name, module in list(sys.modules.items()):
+        for attribute, value in vars(module).items() if name.startswith("moorage.") else ():
+            if isinstance(value, dict | list | set | deque):
+                counts[f"{name}.{attribute}"] = len(value)
     client = cluster.store.client
     for key in await client.keys(f"{cluster.store.prefix}*"):
         size = {b"hash": client.hlen, b"zset": client.zcard}.get(await client.type(key))
@@ -65,6 +71,7 @@ def small_caches(monkeypatch):
     monkeypatch.setattr(nodes, "_MAX_LABEL_COLUMNS", 0)
     monkeypatch.setattr(resources, "_SPARE_LINES", 1)
     monkeypatch.setattr(pool, "_MAX_LABEL_COLUMNS", 1)
+    monkeypatch.setattr(lookalikes, "_MOST_REMEMBERED", 1)
 
 
 async def play(cluster, name):

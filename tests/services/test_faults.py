@@ -7,10 +7,11 @@ from contextlib import aclosing
 import grpc
 import pytest
 
-from moorage.client import AsyncClient, Client, ClientError, Queued
+from moorage.client import AsyncClient, Client, ClientError, Pending, Queued
 from moorage.coordinator import crew, cycles
 from moorage.coordinator.leader import Leader
 from moorage.coordinator.upkeep import Upkeep
+from moorage.framework import merge, shortlist
 from moorage.plugins.node_resources.fit import NodeResourcesFit
 from moorage.plugins.preemption.plugin import DefaultPreemption
 from moorage.queue import watching
@@ -77,6 +78,28 @@ async def test_a_coordinator_reloads_after_an_error_of_its_own(redis, monkeypatc
         monkeypatch.setattr(cycles, "merge", merge_and_fail)
         await cluster.apply(m.node("a", 1), m.pod("p", 1))
         assert await cluster.placements() == {"p": "a"}
+
+
+@pytest.mark.parametrize(
+    ("module", "function", "reloads"), [(merge, "pick", 2), (shortlist, "_rank", 0)]
+)
+async def test_a_pod_that_always_meets_a_bug_is_set_aside(
+    cluster, monkeypatch, module, function, reloads
+):
+    usual = getattr(module, function)
+
+    def failing(judge, *others):
+        if judge.pod.labels:
+            raise KeyError("a bug")
+        return usual(judge, *others)
+
+    cluster.expected_errors = reloads
+    monkeypatch.setattr(module, function, failing)
+    unlucky = [m.pod(name, 1, labels={"luck": "none"}) for name in ("first", "second")]
+    placed = await cluster.schedule(m.node("a", 4), *unlucky, m.pod("p", 1))
+    assert placed == {"first": None, "second": None, "p": "a"}
+    error = Pending("SchedulerError", "an error in Moorage itself: KeyError: 'a bug'")
+    assert (await cluster.progress("second")).pending == error
 
 
 async def test_a_worker_that_cannot_be_reached_is_left_out(start_cluster):

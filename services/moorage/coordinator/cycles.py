@@ -8,11 +8,13 @@ from moorage.coordinator.commit import Batch, Committer
 from moorage.coordinator.crew import Crew
 from moorage.coordinator.finished import FinishedCycle
 from moorage.coordinator.metrics import Metrics
+from moorage.coordinator.suspects import Suspects
 from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
-from moorage.framework.merge import merge
+from moorage.framework.merge import MergeError, merge
 from moorage.framework.outcomes import Plan
 from moorage.framework.shortlist import Shortlist
+from moorage.objects.shape import PodInfo
 from moorage.store import records
 from moorage.store.errors import LogGap
 from moorage.store.transaction import Transaction
@@ -34,6 +36,7 @@ class Cycles:
         committer: Committer,
         metrics: Metrics,
         tracer: Tracer,
+        suspects: Suspects,
         max_batch: int,
     ) -> None:
         self.has_ready_pods = True
@@ -47,6 +50,7 @@ class Cycles:
         self._metrics = metrics
         self._max_batch = self._batch_size = max_batch
         self._tracer = tracer
+        self._suspects = suspects
         self._takes = 0
 
     async def run(
@@ -82,8 +86,7 @@ class Cycles:
 
         laps.finish("catch up")
         pods = [record.info() for record in batch.records]
-        shortlists = [_shortlist(reply) for reply in response.shortlists]
-        plan = merge(pods, shortlists, view.profiles, cluster_size, response.sequence)
+        plan = self._merge(batch, pods, response, cluster_size)
         stopwatch, planned = view.profiles.stopwatch, len(plan.outcomes)
         merge_times = PodTimes.read(stopwatch.slots, stopwatch.take())
         laps.finish("merge")
@@ -129,6 +132,17 @@ class Cycles:
             records.decode_histories(response.histories),
         )
         return Batch(taken.revision, response.now, pods, histories)
+
+    def _merge(
+        self, batch: Batch, pods: list[PodInfo], response: pb.DispatchResponse, cluster_size: int
+    ) -> Plan:
+        shortlists = [_shortlist(reply) for reply in response.shortlists]
+        shortlists[0].errors |= self._suspects.errors(batch.records)
+        try:
+            return merge(pods, shortlists, self._view.profiles, cluster_size, response.sequence)
+        except MergeError as error:
+            self._suspects.note(batch.records[error.turn], str(error))
+            raise
 
     def _next_batch_size(self, plan: Plan, taken: int) -> int:
         """A pod is merged over all that was listed before it, so long lists want short batches."""

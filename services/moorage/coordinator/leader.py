@@ -18,6 +18,7 @@ from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.parking import Parking
 from moorage.coordinator.quota_gauges import quota_gauges
 from moorage.coordinator.reservations import Reservations
+from moorage.coordinator.suspects import Suspects
 from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.upkeep import Upkeep
 from moorage.coordinator.view import View
@@ -43,7 +44,14 @@ _WORKER_LAG = 0.05
 
 class Leader:
     def __init__(
-        self, host: Host, view: View, lease: str, crew: Crew, metrics: Metrics, tracer: Tracer
+        self,
+        host: Host,
+        view: View,
+        lease: str,
+        crew: Crew,
+        metrics: Metrics,
+        tracer: Tracer,
+        suspects: Suspects,
     ) -> None:
         self.view = view
         self._host = host
@@ -66,7 +74,7 @@ class Leader:
         self.admissions = Admissions(view, lease, gangs)
         committer = Committer(view, lease, self.parking, self._upkeep)
         self._cycles = Cycles(
-            view, lease, crew, committer, metrics, tracer, host.settings.max_batch
+            view, lease, crew, committer, metrics, tracer, suspects, host.settings.max_batch
         )
         view.cluster.changes = []
         view.on_pod, view.on_configure = self._note_pod, self.parking.reconfigure

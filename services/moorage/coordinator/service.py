@@ -15,6 +15,7 @@ from moorage.coordinator.inspection import CoordinatorInspection
 from moorage.coordinator.leader import Leader
 from moorage.coordinator.metrics import Metrics
 from moorage.coordinator.quota_answers import QuotaAnswers
+from moorage.coordinator.suspects import Suspects
 from moorage.coordinator.tracing import Tracer
 from moorage.coordinator.view import View
 from moorage.runtime.host import Host
@@ -43,6 +44,7 @@ class Service:
         self._crew = Crew(host.heartbeat, host.settings.seed)
         self._metrics = Metrics(host)
         self._tracer = Tracer(host)
+        self._suspects = Suspects()
         self._reloads = Counter(
             "moorage_coordinator_reloads",
             "How often this coordinator dropped its copy: for the store's sake, or after an error.",
@@ -106,7 +108,9 @@ class Service:
             len(view.cluster.nodes),
             len(view.cluster.pods),
         )
-        self.leader = Leader(host, view, lease, self._crew, self._metrics, self._tracer)
+        self.leader = Leader(
+            host, view, lease, self._crew, self._metrics, self._tracer, self._suspects
+        )
         async with self._crew.gathered():
             try:
                 await self.leader.run()

@@ -10,7 +10,7 @@ from moorage.framework.batch import announced
 from moorage.framework.diagnosis import Preemption
 from moorage.framework.judge import Judge
 from moorage.framework.listing import Listing
-from moorage.framework.outcomes import Failure, Placement, Plan, Rejection
+from moorage.framework.outcomes import Failure, Placement, Plan, Rejection, own_error
 from moorage.framework.plugin import Unschedulable
 from moorage.framework.post_filter import post_filter, unknown_profile
 from moorage.framework.profiles import PluginError, Profiles
@@ -18,6 +18,14 @@ from moorage.framework.ranking import best_position
 from moorage.framework.shortlist import Shortlist
 from moorage.framework.stopwatch import EXAMINED, FEASIBLE, Times, clock
 from moorage.objects.shape import PodInfo, PodShape
+
+
+class MergeError(Exception):
+    """A bug outside any plugin, after which the cluster may be half changed."""
+
+    def __init__(self, turn: int, message: str) -> None:
+        super().__init__(message)
+        self.turn = turn
 
 
 def merge(
@@ -43,6 +51,8 @@ def merge(
                 outcome = merger.decide(pod, turn, first_order + turn, times)
             except PluginError as error:
                 outcome = Failure(str(error), is_error=True)
+            except Exception as error:
+                raise MergeError(turn, own_error(error)) from error
             if outcome is None:
                 break
             if isinstance(outcome, Failure):

@@ -71,6 +71,11 @@ class Failure:
         return cls(message, frozenset([stage.name]), had_node=True)
 
 
+def own_error(error: Exception) -> str:
+    """The message for a pod that met a bug outside any plugin."""
+    return f"an error in Moorage itself: {type(error).__name__}: {error}"
+
+
 @dataclass(slots=True)
 class Rejection:
     pod: PodInfo

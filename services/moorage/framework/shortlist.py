@@ -3,6 +3,7 @@
 docs/architecture.md says why these lists are enough for an exact result.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,12 +16,15 @@ from moorage.cluster.arrays import Ids, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.batch import announced
 from moorage.framework.judge import Judge
+from moorage.framework.outcomes import own_error
 from moorage.framework.preparation import Prepared
 from moorage.framework.profiles import PluginError, Profiles
 from moorage.framework.ranking import Ranking
 from moorage.framework.sampling import Sampler
 from moorage.framework.stopwatch import EXAMINED, FEASIBLE, Times, clock
 from moorage.objects.shape import PodInfo, PodShape
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,6 +49,10 @@ def shortlist(pods: Sequence[PodInfo], profiles: Profiles, sampler: Sampler) -> 
                 lister.list_for(pod.shape, next_pod())
             except PluginError as error:
                 errors[position] = str(error)
+            except Exception as error:
+                # Listing changes nothing in the shard, so the other pods can go on.
+                log.exception("pod %r could not be judged", pod.key)
+                errors[position] = own_error(error)
             ends.append(len(entries) // 2)
         profiles.stopwatch.stop()
     names, rests = cluster.nodes.names, np.array(entries[1::2], np.int32)
