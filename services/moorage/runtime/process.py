@@ -22,8 +22,9 @@ from moorage.store.errors import UnusableStore
 
 log = logging.getLogger(__name__)
 
-# Scheduling makes millions of short-lived objects and next to no cycles.
-_GC_THRESHOLDS = (100_000, 20, 100)
+# Scheduling makes millions of short-lived objects and next to no cycles. Only young objects are
+# collected by count, in pauses of a few milliseconds; `collect_garbage` sees to the others.
+_GC_THRESHOLDS = (20_000, 2**30, 2**30)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 16 * 2**20
 
 
