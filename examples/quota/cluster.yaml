@@ -2,32 +2,32 @@
 apiVersion: v1
 kind: Node
 metadata:
-  name: gpu-1
-  labels: {accelerator: a100, kubernetes.io/hostname: gpu-1}
+  name: a100-1
+  labels: {accelerator: a100, kubernetes.io/hostname: a100-1}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
 ---
 apiVersion: v1
 kind: Node
 metadata:
-  name: gpu-2
-  labels: {accelerator: a100, kubernetes.io/hostname: gpu-2}
+  name: a100-2
+  labels: {accelerator: a100, kubernetes.io/hostname: a100-2}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
 ---
 apiVersion: v1
 kind: Node
 metadata:
-  name: gpu-3
-  labels: {accelerator: a100, kubernetes.io/hostname: gpu-3}
+  name: a100-3
+  labels: {accelerator: a100, kubernetes.io/hostname: a100-3}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
 ---
 apiVersion: v1
 kind: Node
 metadata:
-  name: gpu-4
-  labels: {accelerator: a100, kubernetes.io/hostname: gpu-4}
+  name: a100-4
+  labels: {accelerator: a100, kubernetes.io/hostname: a100-4}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}
 ---
