@@ -143,7 +143,7 @@ class ExplainWorkloadRequest(_message.Message):
     WORKLOAD_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def workload(self) -> _scheduler_pb2.Reference:
-        """An empty kind means "Workload"."""
+        """A Workload, Job or PodGroup. An empty kind means "Workload"."""
 
     def __init__(
         self,

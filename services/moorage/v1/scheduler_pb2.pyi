@@ -499,7 +499,11 @@ class Queued(_message.Message):
 
     ORDER_FIELD_NUMBER: _builtins.int
     order: _builtins.str
-    """Sorts pods into the order in which they were given."""
+    """The pod's place in line among those of its priority: the lesser text, byte by byte, is tried
+    first. It follows the order in which pods were given, and a controller's pods stand where the
+    controller was given, so it may differ from the order of these events. Compare it only with
+    others from the same cluster, and do not parse it.
+    """
     def __init__(
         self,
         *,
@@ -682,7 +686,7 @@ class ExplainRequest(_message.Message):
     """The same, as JSON text."""
     @_builtins.property
     def stored(self) -> Global___Reference:
-        """A stored pod. One that is bound is judged as if it were not on its node."""
+        """A stored pod or controller. A bound pod is judged as if it were not on its node."""
 
     @_builtins.property
     def object(self) -> _struct_pb2.Struct:

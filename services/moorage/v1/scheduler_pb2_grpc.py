@@ -103,7 +103,8 @@ class SchedulerServicer:
     """
 
     def Apply(self, request, context):
-        """Creates or updates objects, all or none. Repeating a call changes nothing.
+        """Creates or updates objects, all or none. Repeating a call changes nothing, except that a pod
+        with only a `generateName` is made again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -147,7 +148,9 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Sync(self, request, context):
-        """Returns once controllers have made or removed the pods that earlier calls imply.
+        """Returns once controllers have made or removed the pods that earlier calls imply, so that a List
+        after it shows them. It does not wait for any pod to be tried, nor for pods that cannot be made:
+        past maxPendingPods, or for want of a class. It is UNAVAILABLE while no coordinator leads.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

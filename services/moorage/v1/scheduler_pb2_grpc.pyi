@@ -38,7 +38,9 @@ class SchedulerStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SchedulerAsyncStub: ...
     Apply: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ApplyRequest, _scheduler_pb2.ApplyResponse]
-    """Creates or updates objects, all or none. Repeating a call changes nothing."""
+    """Creates or updates objects, all or none. Repeating a call changes nothing, except that a pod
+    with only a `generateName` is made again.
+    """
     Delete: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteRequest, _scheduler_pb2.DeleteResponse]
     """Deletes objects, all or none. An object that does not exist is reported, not an error."""
     Finish: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.FinishRequest, _scheduler_pb2.FinishResponse]
@@ -53,7 +55,10 @@ class SchedulerStub:
     revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
     """
     Sync: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SyncRequest, _scheduler_pb2.SyncResponse]
-    """Returns once controllers have made or removed the pods that earlier calls imply."""
+    """Returns once controllers have made or removed the pods that earlier calls imply, so that a List
+    after it shows them. It does not wait for any pod to be tried, nor for pods that cannot be made:
+    past maxPendingPods, or for want of a class. It is UNAVAILABLE while no coordinator leads.
+    """
     Explain: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]
     """Judges one pod against every node, and changes nothing."""
     ListUsage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListUsageRequest, _scheduler_pb2.ListUsageResponse]
@@ -73,7 +78,9 @@ class SchedulerAsyncStub(SchedulerStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Apply: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ApplyRequest, _scheduler_pb2.ApplyResponse]  # type: ignore[assignment]
-    """Creates or updates objects, all or none. Repeating a call changes nothing."""
+    """Creates or updates objects, all or none. Repeating a call changes nothing, except that a pod
+    with only a `generateName` is made again.
+    """
     Delete: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteRequest, _scheduler_pb2.DeleteResponse]  # type: ignore[assignment]
     """Deletes objects, all or none. An object that does not exist is reported, not an error."""
     Finish: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.FinishRequest, _scheduler_pb2.FinishResponse]  # type: ignore[assignment]
@@ -88,7 +95,10 @@ class SchedulerAsyncStub(SchedulerStub):
     revision. After UNAVAILABLE, which a slow reader gets too, watch on from the last revision.
     """
     Sync: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SyncRequest, _scheduler_pb2.SyncResponse]  # type: ignore[assignment]
-    """Returns once controllers have made or removed the pods that earlier calls imply."""
+    """Returns once controllers have made or removed the pods that earlier calls imply, so that a List
+    after it shows them. It does not wait for any pod to be tried, nor for pods that cannot be made:
+    past maxPendingPods, or for want of a class. It is UNAVAILABLE while no coordinator leads.
+    """
     Explain: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]  # type: ignore[assignment]
     """Judges one pod against every node, and changes nothing."""
     ListUsage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListUsageRequest, _scheduler_pb2.ListUsageResponse]  # type: ignore[assignment]
@@ -111,7 +121,9 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.ApplyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ApplyResponse, _abc.Awaitable[_scheduler_pb2.ApplyResponse]]:
-        """Creates or updates objects, all or none. Repeating a call changes nothing."""
+        """Creates or updates objects, all or none. Repeating a call changes nothing, except that a pod
+        with only a `generateName` is made again.
+        """
 
     @_abc_1.abstractmethod
     def Delete(
@@ -162,7 +174,10 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.SyncRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.SyncResponse, _abc.Awaitable[_scheduler_pb2.SyncResponse]]:
-        """Returns once controllers have made or removed the pods that earlier calls imply."""
+        """Returns once controllers have made or removed the pods that earlier calls imply, so that a List
+        after it shows them. It does not wait for any pod to be tried, nor for pods that cannot be made:
+        past maxPendingPods, or for want of a class. It is UNAVAILABLE while no coordinator leads.
+        """
 
     @_abc_1.abstractmethod
     def Explain(
