@@ -192,7 +192,9 @@ def quota(
     name: Annotated[
         str | None, Argument(metavar="NAME", help="Only this cohort or ClusterQueue, and beneath.")
     ] = None,
-    output: Format = "table",
+    output: Annotated[
+        Literal["table", "json", "yaml"], Option("--output", "-o", help="The output's format.")
+    ] = "table",
     *,
     server: Server,
 ) -> None:
