@@ -128,3 +128,9 @@ def test_the_grpcurl_example_shows_the_pods_node(server):
     printed = run_example(["sh", "-ec", script], server, env=environment)
 
     assert re.search(r'"bound": {\s*"node": "n1"', printed)
+
+
+@pytest.mark.parametrize("manifest", [pod("web"), '{"kind": "Pod"}'], ids=["a dict", "text"])
+def test_one_manifest_in_place_of_a_list_is_explained(connect, server, manifest):
+    with pytest.raises(TypeError, match="a list of manifests"):
+        connect(server).apply(manifest)

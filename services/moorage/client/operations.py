@@ -4,7 +4,7 @@ An operation is a generator: it yields the calls to make, is sent their response
 result.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -58,6 +58,8 @@ def split_calls(texts: Iterable[str], sizes: Iterable[int] = ()) -> Iterator[lis
 
 
 def apply(manifests: Iterable[values.Manifest], trace: bool) -> Operation[values.ApplyResult]:
+    if isinstance(manifests, str | Mapping):
+        raise TypeError("apply takes a list of manifests; write apply([manifest])")
     texts = [_named(_text(manifest)) for manifest in manifests]
     responses: list[api.ApplyResponse] = []
     for call in split_calls(texts) if texts else [[]]:
