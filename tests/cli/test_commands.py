@@ -84,6 +84,25 @@ def test_apply_warns_of_claims_that_neither_input_nor_cluster_has(shell, client)
     assert shell.run("apply", "-f", file).stderr == ""
 
 
+@pytest.mark.parametrize("field", ["priorityClassName", "runtimeClassName"])
+def test_a_controller_that_lacks_its_class_is_stored_but_fails_the_wait(shell, client, field):
+    file = shell.write("a.json", controller("Deployment", "web", pod_spec={field: "none"}))
+    place = f"a.json, Deployment default/web: spec.template.spec.{field}: there is no"
+
+    result = shell.run("apply", "-f", file, "--wait", status=1)
+
+    assert result.stdout == "deployment/web created\n"
+    assert f"warning: {place}" in result.stderr
+    assert "no pods could be made for Deployment default/web" in result.stderr
+    assert place in shell.run("explain", "-f", file, status=2).stderr
+
+
+def test_a_controller_that_lacks_its_class_does_not_stop_a_large_input(shell, client):
+    idle = controller("Deployment", "web", replicas=0, pod_spec={"priorityClassName": "none"})
+    file = shell.write("a.json", idle, *(claim(f"c{i}") for i in range(1000)))
+    assert "makes no new pods" in shell.run("apply", "-f", file, "--wait").stderr
+
+
 def test_get_follows_kubectl(shell, client):
     bind(client, pod("a", "1", labels={"app": "web"}), pod("b"), pod("c", namespace="team"))
 
@@ -139,6 +158,12 @@ def test_explain_shows_scores_refusals_and_victims_and_changes_nothing(shell, cl
     assert [p["metadata"]["name"] for p in client.list_objects("Pod").objects] == ["low"]
 
 
+def test_explain_judges_a_stored_controller_by_its_template(shell, client):
+    client.apply([controller("Deployment", "web", "1", replicas=0)])
+    for words in (["deployment.apps/web"], ["deploy", "web"]):
+        assert shell.run("explain", *words).stdout.startswith("default/web would go to n1\n")
+
+
 def test_delete_takes_names_labels_and_files(shell, client):
     bind(client, pod("a"), pod("b", labels={"app": "web"}), pod("c"), pod("d"))
 
@@ -157,6 +182,12 @@ def test_a_finished_pod_gives_up_its_room(shell, client):
 
     assert client.wait(second)["default/second"].node == "n1"
     assert shell.words("get", "pod", "first")[1][:2] == ["first", "Succeeded"]
+
+
+def test_no_pod_is_finished_if_one_is_missing(shell, client):
+    bind(client, pod("a"))
+    assert "default/typo does not exist" in shell.run("finish", "a", "typo", status=1).stderr
+    assert shell.words("get", "pod", "a")[1][:2] == ["a", "Bound"]
 
 
 def test_watch_prints_each_event_until_ctrl_c(shell, client):

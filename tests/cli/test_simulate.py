@@ -38,6 +38,21 @@ def story(shell):
     ]
 
 
+def test_a_controller_whose_class_no_step_gives_is_named(shell):
+    first = shell.write(
+        "1.json",
+        node("n1"),
+        controller("Deployment", "early", pod_spec={"priorityClassName": "high"}),
+        controller("Deployment", "typo", pod_spec={"priorityClassName": "hihg"}),
+    )
+    second = shell.write("2.json", priority_class("high", 100))
+
+    errors = shell.run("simulate", first, second, "--workers", "1").stderr
+
+    (warning,) = [line for line in errors.splitlines() if line.startswith("warning: ")]
+    assert "1.json, Deployment default/typo: spec.template.spec.priorityClassName" in warning
+
+
 def test_the_json_gives_the_outcome_of_each_pod_and_step(shell):
     result = shell.json("simulate", *story(shell), "--metrics", "metrics.txt")
 

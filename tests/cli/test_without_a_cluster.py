@@ -1,7 +1,9 @@
 import pytest
 
 from moorage.cli import terminal
+from moorage.cli.flag_values import refuse_empty, seconds
 from moorage.cli.views.reasons import show_pending
+from moorage.objects.errors import InvalidInput
 from tests.support.processes import free_port
 
 CONFIG = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
@@ -32,6 +34,15 @@ MISUSES = {
     "deleting a kind without names": (["delete", "pods"], "names, -l, --all"),
     "a bad time": (["apply", "-f", "-", "--timeout", "soon"], "is not a time"),
     "a service without its store": (["worker"], "--redis"),
+    "no time at all": (["get", "pods", "--request-timeout", "0s"], "more than 0"),
+    "a URL for a server": (["get", "pods", "-s", "http://127.0.0.1:1"], "is not HOST:PORT"),
+    "a port alone": (["up", "--listen", "7070"], "is not HOST:PORT"),
+    "a Redis that is no URL": (["worker", "--redis", "foo"], "is not a URL"),
+    "an empty namespace": (["delete", "pods", "--all", "-n", ""], "after -n is empty"),
+    "deleting by a blank selector": (["delete", "pods", "-l", " "], "names, -l, --all"),
+    "two files after one flag": (["apply", "-f", "a.yaml", "b.yaml"], "its own -f"),
+    "a name without its kind": (["get", "pod/a", "b"], '"b" has no kind'),
+    "empty standard input": (["apply", "-f", "-"], "standard input: has no objects"),
 }
 
 
@@ -39,6 +50,32 @@ MISUSES = {
 def test_misuse_exits_2(shell, arguments, message):
     shell.env["MOORAGE_SERVER"] = f"127.0.0.1:{free_port()}"
     assert message in shell.run(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("30", 30), ("0.5", 0.5), ("500ms", 0.5), ("1m30s", 90), ("1.5h", 5400)]
+)
+def test_times_are_read_as_kubectl_reads_them(text, value):
+    assert seconds(text) == value
+
+
+def test_perf_takes_a_duration(shell):
+    shell.run("perf", "--list", "--timeout", "1m30s")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["--tls-ca", ""], ["--config="], ["-n", " "], ["redis://:secret@a", ""], ["--a=secret", ""]],
+)
+def test_an_empty_argument_is_refused_without_quoting_another(words):
+    with pytest.raises(InvalidInput, match="is empty") as refusal:
+        refuse_empty(["simulate", *words])
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("words", [["-l", ""], ["-Al", ""], ["--selector="], ["-l", "app="]])
+def test_a_filter_may_be_empty(words):
+    refuse_empty(["get", "pods", *words])
 
 
 def test_without_a_server_a_command_says_how_to_get_one(shell):

@@ -1,11 +1,14 @@
 """`moorage apply`, `delete` and `finish`."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from moorage.cli.errors import CommandFailed
 from moorage.cli.inputs.checks import Checked, blame, check_manifests, deletion_order
+from moorage.cli.inputs.files import name_of
 from moorage.cli.inputs.manifests import Contents, read_manifests
-from moorage.cli.inputs.stored import check_admission, unmet_references
+from moorage.cli.inputs.stored import check_admission, stalled_in, unmet_references
+from moorage.cli.inputs.templates import Stalled
 from moorage.cli.terminal import count, heading, print_remarks, say, some, table
 from moorage.cli.views.events import state_detail
 from moorage.cli.views.reasons import NOT_TRIED, show_pending
@@ -21,6 +24,7 @@ from moorage.client import (
     Reference,
 )
 from moorage.client.operations import split_calls
+from moorage.objects.controllers import Controller, DaemonSet, Job
 from moorage.objects.errors import InvalidInput
 from moorage.objects.kinds import KINDS
 
@@ -30,15 +34,17 @@ _LINES_SHOWN = 30
 
 def apply_files(
     client: Client, files: list[str], namespace: str | None, *, trace: bool
-) -> ApplyResult:
+) -> tuple[ApplyResult, list[Stalled]]:
     contents = read_manifests(files, namespace)
     objects = check_manifests(contents)
     _require_some(files, len(objects), contents)
     remarks = contents.warnings + unmet_references(client, objects)
     applied = apply_objects(client, objects, trace=trace)
-    print_remarks(contents.skipped, remarks + applied.warnings)
+    stalled = stalled_in(client, objects)
+    remarks += applied.warnings + [each.warning for each in stalled]
+    print_remarks(contents.skipped, remarks)
     _show_changes([(each.kind, each.name, each.action) for each in applied.objects])
-    return applied
+    return applied, stalled
 
 
 def apply_objects(client: Client, objects: list[Checked], *, trace: bool = False) -> ApplyResult:
@@ -52,7 +58,9 @@ def apply_objects(client: Client, objects: list[Checked], *, trace: bool = False
         raise blame(error, objects) from None
 
 
-def await_pods(client: Client, applied: ApplyResult, timeout: float) -> None:
+def await_pods(
+    client: Client, applied: ApplyResult, stalled: list[Stalled], timeout: float
+) -> None:
     states = client.wait(applied, timeout=timeout)
     bound = {pod: state.node for pod, state in states.items() if isinstance(state, Bound)}
     gone = {pod: state for pod, state in states.items() if isinstance(state, Evicted | Deleted)}
@@ -76,6 +84,20 @@ def await_pods(client: Client, applied: ApplyResult, timeout: float) -> None:
         raise CommandFailed(f"{unbound} had no node after {timeout:g} s")
     if gone:
         raise CommandFailed(f"{len(gone):,} of {count(len(states), 'pod')} no longer exist")
+    if idle := [
+        each.controller.subject for each in stalled if _lacks_pods(each.controller, states)
+    ]:
+        raise CommandFailed(f"no pods could be made for {some(idle)}")
+
+
+def _lacks_pods(controller: Controller, pods: Iterable[str]) -> bool:
+    if isinstance(controller, Job):
+        wants = controller.spec.parallelism > 0 and not (
+            controller.spec.suspend or controller.finished
+        )
+    else:
+        wants = isinstance(controller, DaemonSet) or controller.spec.replicas > 0
+    return wants and not any(pod.startswith(f"{controller.key}-") for pod in pods)
 
 
 def named_in_files(files: list[str], namespace: str | None) -> list[Reference]:
@@ -95,6 +117,9 @@ def delete_objects(client: Client, references: list[Reference], *, ignore_not_fo
 
 
 def finish_pods(client: Client, pods: list[Reference], *, failed: bool) -> None:
+    # A pod cannot be made to run again, so a misspelt name must stop the command before the first.
+    for pod in pods[1:]:
+        client.get(pod)
     for pod in pods:
         client.finish(pod.name, namespace=pod.namespace, failed=failed)
         say(f"pod/{pod.name} {'failed' if failed else 'finished'}")
@@ -102,7 +127,7 @@ def finish_pods(client: Client, pods: list[Reference], *, failed: bool) -> None:
 
 def _require_some(files: list[str], found: int, contents: Contents) -> None:
     if not found and not contents.skipped:
-        raise InvalidInput(f"{', '.join(files)}: has no objects")
+        raise InvalidInput(f"{', '.join(map(name_of, files))}: has no objects")
 
 
 def _show_changes(changes: list[tuple[str, str, str]]) -> None:

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from moorage.cli.flag_values import seconds
 from moorage.cli.option_groups import grouped
-from moorage.cli.options import Server, seconds
+from moorage.cli.options import Server
 
 _WHAT = "Such as: pods; nodes,pods; pod web db; pod/web node/n1."
+_ONE_FILE_EACH = "each file needs its own -f, or name their folder"
 _POD = "A stored pod, as NAME or NAMESPACE/NAME."
 
 app = typer.Typer()
@@ -34,9 +36,10 @@ Format = Annotated[
 ]
 
 
-@app.command()
+@app.command(context_settings={"allow_extra_args": True})
 @grouped
 def apply(
+    context: typer.Context,
     files: Annotated[list[str], _FILES],
     namespace: FileNamespace = None,
     wait: Annotated[bool, Option("--wait", help="Wait until every pod has a node.")] = False,
@@ -50,10 +53,12 @@ def apply(
     """Create or update the objects in files."""
     from moorage.cli.changes import apply_files, await_pods
 
+    if context.args:
+        raise typer.BadParameter(f"{context.args[0]!r} has no flag; {_ONE_FILE_EACH}")
     with server.connect() as client:
-        applied = apply_files(client, files, namespace, trace=trace)
+        applied, stalled = apply_files(client, files, namespace, trace=trace)
         if wait:
-            await_pods(client, applied, timeout)
+            await_pods(client, applied, stalled, timeout)
 
 
 @app.command()
@@ -76,7 +81,7 @@ def delete(
     from moorage.cli.targets import Targets
 
     if bool(words) == bool(files):
-        raise typer.BadParameter("give either a kind or -f")
+        raise typer.BadParameter(f"give either a kind or -f; {_ONE_FILE_EACH}")
     if files and (selector or everything or all_namespaces):
         raise typer.BadParameter("-f does not go with -l, -A or --all")
     with server.connect() as client:
@@ -84,7 +89,7 @@ def delete(
             references = named_in_files(files, namespace)
         else:
             targets = Targets(words or [], namespace or "default", all_namespaces, selector)
-            if [bool(targets.named), bool(selector), everything].count(True) != 1:
+            if [bool(targets.named), bool(selector.strip()), everything].count(True) != 1:
                 raise typer.BadParameter("give one of: names, -l, --all")
             references = targets.references(client)
         delete_objects(client, references, ignore_not_found=ignore_not_found)
@@ -166,7 +171,10 @@ def watch(
 @app.command()
 @grouped
 def explain(
-    pods: Annotated[list[str] | None, Argument(metavar="POD", help=_POD)] = None,
+    pods: Annotated[
+        list[str] | None,
+        Argument(metavar="POD", help=f"{_POD} Or such as: deployment/web, job/train, workload/w."),
+    ] = None,
     files: Annotated[list[str] | None, _FILES] = None,
     namespace: FileNamespace = None,
     output: Format = "table",
@@ -174,13 +182,14 @@ def explain(
     server: Server,
 ) -> None:
     """Show each node's verdict on a pod, or why a workload waits."""
+    from moorage.cli.targets import names_kind
     from moorage.cli.views.explanation import explain_pods
-    from moorage.cli.views.workloads import explain_workloads, names_workloads
+    from moorage.cli.views.workloads import WORKLOAD_KINDS, explain_workloads
 
     if bool(pods) == bool(files):
-        raise typer.BadParameter("give either a stored pod's name or -f")
+        raise typer.BadParameter(f"give either a stored pod's name or -f; {_ONE_FILE_EACH}")
     with server.connect() as client:
-        if pods and names_workloads(pods):
+        if pods and names_kind(pods, WORKLOAD_KINDS):
             explain_workloads(client, pods, namespace or "default", output)
         else:
             explain_pods(client, pods or [], files or [], namespace, output)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from moorage.cli.flag_values import seconds
 from moorage.cli.option_groups import grouped
 from moorage.cli.options import (
     DEFAULT_ADDRESS,
@@ -186,7 +187,7 @@ def coordinator(
     slow_cycle: Annotated[
         float,
         Option(
-            min=0,
+            parser=seconds,
             metavar="SECONDS",
             envvar="MOORAGE_SLOW_CYCLE",
             help="A cycle that takes longer is always traced.",

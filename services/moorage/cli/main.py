@@ -15,6 +15,7 @@ from moorage.cli import (
     perf_command,
     snapshot_command,
 )
+from moorage.cli.flag_values import refuse_empty
 from moorage.cli.terminal import Styled, note, say
 
 app = typer.Typer(
@@ -61,6 +62,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         try:
+            refuse_empty(sys.argv[1:])
             app(prog_name="moorage")
         finally:
             sys.stdout.flush()

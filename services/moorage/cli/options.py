@@ -1,17 +1,16 @@
 """The options that several commands share. The groups need `@grouped` on the command."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
-from typer import Option
+from typer import BadParameter, Option
 
-from moorage.access.settings import SERVER_NAME, Access, tls_from
+from moorage.access.settings import SERVER_NAME, Access, AccessError, tls_from
 from moorage.cli.errors import CommandFailed
+from moorage.cli.flag_values import address, addresses, positive_seconds
 from moorage.cli.option_groups import Group
 from moorage.runtime.settings import ANY_LOOPBACK_PORT, Settings
 
@@ -22,12 +21,6 @@ DEFAULT_ADDRESS = "127.0.0.1:7070"
 TOKEN_VARIABLE = "MOORAGE_TOKEN"
 
 
-def seconds(text: str | float) -> float:
-    if not (match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)([smh]?)", str(text))):
-        raise typer.BadParameter(f"{text!r} is not a time such as 30, 30s or 5m")
-    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
-
-
 def _option(name: str, metavar: str | None, help: str, *short: str, **more: Any) -> Any:
     variable = f"MOORAGE_{name.upper().replace('-', '_')}"
     return Option(f"--{name}", *short, metavar=metavar, envvar=variable, help=help, **more)
@@ -35,9 +28,15 @@ def _option(name: str, metavar: str | None, help: str, *short: str, **more: Any)
 
 Level = Literal["debug", "info", "warning", "error"]
 LogLevel = Annotated[Level, _option("log-level", None, "The least that is logged.")]
-Listen = Annotated[str, _option("listen", "HOST:PORT", "For gRPC; port 0 means a free one.")]
-MetricsListen = Annotated[str, _option("metrics-listen", "HOST:PORT", "For /metrics and /healthz.")]
-ServerAddress = Annotated[str, _option("server", "HOST:PORT", "A queue service.", "-s")]
+Listen = Annotated[
+    str, _option("listen", "HOST:PORT", "For gRPC; port 0 means a free one.", parser=address)
+]
+MetricsListen = Annotated[
+    str, _option("metrics-listen", "HOST:PORT", "For /metrics and /healthz.", parser=address)
+]
+ServerAddress = Annotated[
+    str, _option("server", "HOST:PORT", "A queue service.", "-s", parser=addresses)
+]
 
 _Ca = Annotated[str | None, _option("tls-ca", "FILE", "Use TLS, and trust these authorities.")]
 _Cert = Annotated[str | None, _option("tls-cert", "FILE", "The certificate to show.")]
@@ -90,7 +89,10 @@ def _redis_access(
         from moorage.access.redis_url import complete_url, hide_passwords_in_title
 
         hide_passwords_in_title()
-        return complete_url(url, redis_password_file, redis_ca)
+        try:
+            return complete_url(url, redis_password_file, redis_ca)
+        except AccessError as error:
+            raise BadParameter(str(error)) from None
 
     return complete
 
@@ -127,7 +129,14 @@ class _Server:
     """A queue service, and how to call it."""
 
     server: Annotated[
-        str, _option("server", "HOST:PORT", "Queue services, with commas between them.", "-s")
+        str,
+        _option(
+            "server",
+            "HOST:PORT",
+            "Queue services, with commas between them.",
+            "-s",
+            parser=addresses,
+        ),
     ] = DEFAULT_ADDRESS
     request_timeout: Annotated[
         float,
@@ -135,7 +144,7 @@ class _Server:
             "request-timeout",
             "SECONDS",
             "How long one call may take, retries included.",
-            parser=seconds,
+            parser=positive_seconds,
         ),
     ] = 10.0
     token_file: Annotated[

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from moorage.cli.cluster_commands import Workers
+from moorage.cli.flag_values import positive_seconds
 
 app = typer.Typer()
 
@@ -43,7 +44,10 @@ def perf(
     ] = None,
     workers: Workers = 2,
     timeout: Annotated[
-        int, Option(min=1, max=86400, metavar="SECONDS", help="How long an op waits for its pods.")
+        float,
+        Option(
+            parser=positive_seconds, metavar="SECONDS", help="How long an op waits for its pods."
+        ),
     ] = 600,
 ) -> None:
     """Measure speed and plugin cost on scheduler_perf workloads."""

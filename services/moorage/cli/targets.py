@@ -1,10 +1,11 @@
 """Which stored objects a command's words mean: `pods`, `pod a b`, `pod/a node/b`, `nodes,pods`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from moorage.cli.inputs.manifests import CONFIGURATION
 from moorage.client import Client, Reference
-from moorage.objects.errors import InvalidInput
+from moorage.objects.errors import InvalidInput, quoted
 from moorage.objects.kinds import KINDS, Kind, find_kind
 
 Stored = dict[str, Any]
@@ -19,6 +20,10 @@ class Targets:
         self.selector = selector
         if "/" in words[0]:
             pairs = [word.partition("/")[::2] for word in words]
+            if bare := [word for word in words if "/" not in word]:
+                raise InvalidInput(
+                    f"{quoted(bare[0])} has no kind; write KIND/NAME for each object"
+                )
             named = [(_kind(kind), name) for kind, name in pairs]
             self.kinds = list({kind.name: kind for kind, _ in named}.values())
         else:
@@ -64,8 +69,15 @@ def named_pods(words: list[str], namespace: str) -> list[Reference]:
     return references
 
 
+def names_kind(words: list[str], kinds: Iterable[str]) -> bool:
+    """Whether the words are `KIND NAME` or `KIND/NAME`, rather than the names of pods."""
+    first, slash, _ = words[0].partition("/")
+    return bool(slash or words[1:]) and any(spells(first, KINDS[name]) for name in kinds)
+
+
 def spells(word: str, kind: Kind) -> bool:
-    return word.lower() in (kind.name.lower(), kind.plural, *kind.short_names)
+    name = word.lower().removesuffix(f".{kind.group}")
+    return name in (kind.name.lower(), kind.plural, *kind.short_names)
 
 
 def _reference(kind: Kind, name: str, namespace: str) -> Reference:

@@ -57,13 +57,13 @@ def _greet(addresses: Addresses, state: str, access: Access) -> None:
         field("Traces", addresses.jaeger)
     heading("In another terminal")
     rows = [
-        ["moorage apply -f FILE --wait", "add nodes and pods, and wait for the outcome"],
+        ["moorage apply -f FILE --wait", "add nodes and pods, and await the outcome"],
         ["moorage get pods -A", "see where pods went"],
         ["moorage explain POD", "see why"],
         ["moorage watch -A", "follow what happens"],
     ]
     if addresses.server != DEFAULT_ADDRESS:
-        rows.insert(0, [f"export MOORAGE_SERVER={addresses.server}", ""])
+        say(f"  export MOORAGE_SERVER={addresses.server}")
     table([], [[command, Styled(purpose, "faint")] for command, purpose in rows], indent=2)
     say()
     say("Ctrl-C stops it.")

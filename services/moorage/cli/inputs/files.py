@@ -32,11 +32,15 @@ class Document(NamedTuple):
     """Its index, if it is an item of a List. Those come one by one, before the rest of the List."""
 
 
+def name_of(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else path
+
+
 def read_documents(path: str) -> Iterator[Document]:
     """The documents of a file, of standard input, or of a folder's YAML and JSON files."""
     try:
         if path == STANDARD_INPUT:
-            yield from _read("standard input", sys.stdin.buffer)
+            yield from _read(name_of(path), sys.stdin.buffer)
             return
         for file in _files_in(path) if os.path.isdir(path) else [path]:
             with open(file, "rb") as stream:

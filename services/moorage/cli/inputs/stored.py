@@ -7,11 +7,10 @@ import msgspec
 from moorage.cli.errors import CommandFailed
 from moorage.cli.inputs.checks import Checked
 from moorage.cli.inputs.manifests import CONFIGURATION
+from moorage.cli.inputs.templates import Stalled, names_a_class, stalled_controllers
 from moorage.client import Client
 from moorage.config.model import MAX_PENDING_PODS, too_many_pending
-from moorage.controllers import template_pod
 from moorage.objects.admission import admit, update_pod
-from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput, InvalidObject
 from moorage.objects.kinds import KINDS
 from moorage.objects.kueue import Workload, keep_admission
@@ -35,9 +34,7 @@ def check_admission(client: Client, objects: list[Checked]) -> None:
     for each in objects:
         new = each.decoded
         try:
-            if isinstance(new, Controller):
-                admit(template_pod(new), priorities, runtimes)
-            elif isinstance(new, Workload):
+            if isinstance(new, Workload):
                 held = workloads.get(new.key)
                 if held and new.metadata.uid in ("", held.metadata.uid):
                     keep_admission(held, new)
@@ -48,8 +45,6 @@ def check_admission(client: Client, objects: list[Checked]) -> None:
                 else:
                     admit(new, priorities, runtimes)
         except InvalidObject as error:
-            if isinstance(new, Controller):
-                error = InvalidObject(new.subject, f"spec.template.{error.field}", error.problem)
             raise InvalidInput(f"{each.file}, {error}") from None
     _check_room(client, objects, pods)
 
@@ -80,6 +75,14 @@ def unmet_references(client: Client, objects: list[Checked]) -> list[str]:
         for stored in client.list_objects(kind).objects[:1]
     ]
     return missing_references(given + samples)
+
+
+def stalled_in(client: Client, objects: list[Checked]) -> list[Stalled]:
+    """The controllers that can make no pods with the classes that the cluster has."""
+    if not any(map(names_a_class, objects)):
+        return []
+    classes = [*_stored(client, PriorityClass).values(), *_stored(client, RuntimeClass).values()]
+    return stalled_controllers(objects, classes)
 
 
 def _stored(client: Client, model: type[T], namespace: str = "") -> dict[str, T]:

@@ -4,13 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from moorage.cli.inputs.checks import Checked, check_manifests, deletion_order
-from moorage.cli.inputs.files import STANDARD_INPUT
+from moorage.cli.inputs.files import STANDARD_INPUT, name_of
 from moorage.cli.inputs.manifests import (
     Identity,
     default_configuration,
     read_configuration,
     read_manifests,
 )
+from moorage.cli.inputs.templates import stalled_controllers
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput
 from moorage.objects.gangs import membership_of
@@ -45,6 +46,8 @@ def read_plan(arguments: list[str], config: str | None, fair_sharing: bool = Fal
     paths = [argument.removeprefix(_DELETE) for argument in arguments]
     if [*paths, config].count(STANDARD_INPUT) > 1:
         raise InvalidInput("standard input (-) can be read only once")
+    if "" in paths:
+        raise InvalidInput(f"a path is missing after {_DELETE}")
     plan = Plan()
     if config or fair_sharing:
         contents = read_configuration(config) if config else default_configuration()
@@ -69,13 +72,15 @@ def read_plan(arguments: list[str], config: str | None, fair_sharing: bool = Fal
             applied.update(each.identity for each in step.objects)
             has_controllers = has_controllers or any(map(_is_controlled, step.objects))
         if not step.size and not contents.skipped:
-            contents.warnings.append(f"{path}: has no objects")
+            contents.warnings.append(f"{name_of(path)}: has no objects")
         plan.steps.append(step)
         plan.skipped += contents.skipped
         plan.warnings += contents.warnings
 
-    decoded = (each.decoded for step in plan.steps for each in step.objects if each.decoded)
+    given = [each for step in plan.steps for each in step.objects]
+    decoded = [each.decoded for each in given if each.decoded]
     plan.warnings += missing_references(decoded)
+    plan.warnings += [each.warning for each in stalled_controllers(given, decoded)]
     return plan
 
 

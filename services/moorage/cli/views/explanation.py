@@ -4,8 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from moorage.cli.inputs.checks import blame, check_manifests
+from moorage.cli.inputs.files import name_of
 from moorage.cli.inputs.manifests import read_manifests
-from moorage.cli.targets import named_pods
+from moorage.cli.inputs.stored import stalled_in
+from moorage.cli.targets import Targets, named_pods, names_kind
 from moorage.cli.terminal import (
     Styled,
     Text,
@@ -20,18 +22,20 @@ from moorage.cli.terminal import (
     warn,
 )
 from moorage.cli.views.reasons import show_message
-from moorage.client import Client, Explanation, InvalidRequest, NodeVerdict
+from moorage.client import Client, Explanation, InvalidRequest, NodeVerdict, Reference
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
 
 _BEST_NODES = 5
+# A Job is explained as a workload.
+_CONTROLLERS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 
 
 def explain_pods(
     client: Client, names: list[str], files: list[str], namespace: str | None, output: str
 ) -> None:
-    explanations = [client.explain(pod) for pod in named_pods(names, namespace or "default")]
+    explanations = [client.explain(pod) for pod in _references(names, namespace or "default")]
     if files:
         explanations += _explain_files(client, files, namespace)
     if print_data({"pods": [explanation_data(each) for each in explanations]}, output):
@@ -39,15 +43,25 @@ def explain_pods(
     show_explanations(explanations, wide=output == "wide")
 
 
+def _references(words: list[str], namespace: str) -> list[Reference]:
+    if words and names_kind(words, _CONTROLLERS):
+        return Targets(words, namespace, all_namespaces=False, selector="").named
+    return named_pods(words, namespace)
+
+
 def _explain_files(client: Client, files: list[str], namespace: str | None) -> list[Explanation]:
     contents = read_manifests(files, namespace)
     given = check_manifests(contents)
     pods = [each for each in given if isinstance(each.decoded, Pod | Controller)]
     if not pods:
-        raise InvalidInput(f"{', '.join(files)}: there is no pod or controller to explain")
+        raise InvalidInput(
+            f"{', '.join(map(name_of, files))}: there is no pod or controller to explain"
+        )
     if others := len(given) - len(pods):
         warn(f"left out {count(others, 'other object')}; pods are judged against what is stored")
     print_remarks(contents.skipped, contents.warnings)
+    if stalled := stalled_in(client, pods):
+        raise InvalidInput(stalled[0].problem)
     try:
         return [client.explain(pod.text) for pod in pods]
     except InvalidRequest as error:

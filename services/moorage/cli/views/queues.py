@@ -13,7 +13,7 @@ _MEANINGS = {
     "unschedulable": "parked until a change could let them fit",
     "gated": "held by scheduling gates, or for their gang or quota",
     "inflight": "in the present cycle",
-    "reserved": "holding room on a node until a plugin agrees or the bridge binds",
+    "reserved": "holding room until a plugin agrees or the bridge binds",
 }
 
 

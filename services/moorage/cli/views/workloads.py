@@ -2,24 +2,17 @@
 
 import msgspec
 
-from moorage.cli.targets import Stored, Targets, reference_to, spells
+from moorage.cli.targets import Stored, Targets, reference_to
 from moorage.cli.terminal import field, print_data, say, some
 from moorage.client import Client, Shortage, WorkloadExplanation
 from moorage.objects.errors import InvalidInput
 from moorage.objects.gangs import QUEUE_LABEL
-from moorage.objects.kinds import KINDS
 from moorage.objects.kueue import Workload
 from moorage.objects.quantity import format_amount
 
 WORKLOAD_KINDS = ("Workload", "Job", "PodGroup")
 
 _STYLES = {"Admitted": "good", "Waiting": "attention"}
-
-
-def names_workloads(words: list[str]) -> bool:
-    """Whether the words are `workload NAME` or `workload/NAME`, rather than the names of pods."""
-    first, slash, _ = words[0].partition("/")
-    return bool(slash or words[1:]) and any(spells(first, KINDS[name]) for name in WORKLOAD_KINDS)
 
 
 def explain_workloads(client: Client, words: list[str], namespace: str, output: str) -> None:
