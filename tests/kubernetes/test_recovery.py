@@ -13,6 +13,7 @@ from tests.support.cluster import running_cluster
 from tests.support.gangs import nodes
 from tests.support.live import Live, metric, pod
 from tests.support.own_redis import OwnRedis
+from tests.support.processes import free_port
 
 ALL_PODS = "/api/v1/pods"
 
@@ -120,13 +121,16 @@ async def test_a_dry_run_holds_no_room_for_what_an_earlier_bridge_began(live):
 
 async def test_a_bridge_writes_nothing_while_it_cannot_renew_its_term(proxy, live, monkeypatch):
     monkeypatch.setattr("moorage.store.mirror.TERM_SECONDS", 2)
+    # This one's port stays free while it is stopped.
+    queue = await live.cluster.start("queue", listen=f"127.0.0.1:{free_port()}")
+    await live.cluster.stop(live.cluster.services("queue")[0])
+    await live.cluster.reconnect()
     victim = m.pod("victim", 4, node="n0")
     live.create(m.priority_class("high", 1), *nodes(1), victim)
     bridge = await live.start(proxy.kubeconfig)
     live.create(pod("urgent", 4, priorityClassName="high"))
     await live.until(lambda: "deletionTimestamp" in live.pod("victim")["metadata"])
 
-    (queue,) = live.cluster.services("queue")
     await live.cluster.stop(queue)
     await live.until(lambda: not metric(bridge, "active"), "the term to run out")
     live.remove(victim)

@@ -12,7 +12,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from tests.support.control_plane import eventually, free_ports
+from tests.support.control_plane import eventually
+from tests.support.processes import free_port
 
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
@@ -55,7 +56,7 @@ class Pod:
         [self._container] = self._spec["containers"]
         ports = self._container["ports"]
         self._numbers = {port["name"]: str(port["containerPort"]) for port in ports}
-        self._ports = dict(zip(self._numbers.values(), free_ports(len(ports)), strict=True))
+        self._ports = {number: free_port() for number in self._numbers.values()}
 
         self._folder = self._plane.folder / name
         for claim in owner.get("volumeClaimTemplates", ()):

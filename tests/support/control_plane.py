@@ -6,15 +6,13 @@ deleted again with a grace period of 0.
 
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
 
-from tests.support.processes import PATIENCE_SECONDS
+from tests.support.processes import PATIENCE_SECONDS, free_port
 from tests.support.programs import ROOT, require_program
 
 NAMESPACE = "moorage"
@@ -22,12 +20,6 @@ BRIDGE_ACCOUNT = "moorage-bridge"
 
 # Each of these leaves something for a controller or a kubelet to finish.
 _UNWANTED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 def eventually(check, what="the condition"):
@@ -55,7 +47,7 @@ class ControlPlane:
         self.folder = folder
         self.processes = {}
         self.token, self._scheduler_token = secrets.token_hex(16), secrets.token_hex(16)
-        self.port, self._etcd_port, self._peer_port = free_ports(3)
+        self.port, self._etcd_port, self._peer_port = free_port(), free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.certificate = folder / "apiserver.crt"
         self._key = folder / "apiserver.key"

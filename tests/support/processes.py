@@ -1,4 +1,4 @@
-"""Waiting for conditions, and finding the processes that a test started."""
+"""Waiting for conditions, and what the processes of a test need: ports, and signs of life."""
 
 import socket
 import time
@@ -6,6 +6,10 @@ import time
 import psutil
 
 PATIENCE_SECONDS = 120
+
+# Below those that the system gives out for port 0, which any other test could get at any moment.
+_PORTS = range(20_000, 32_768)
+_claims = []
 
 
 def wait_until(condition, what):
@@ -24,5 +28,16 @@ def is_running(pid):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port on which nothing listens, and which no other test gets while this process lives."""
+    for port in _PORTS:
+        # The UDP port of the same number is the lock between processes.
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            return port
+    raise OSError(f"no port in {_PORTS} is free")
