@@ -71,7 +71,6 @@ async def running_cluster(url, *, workers=2, **settings):
             await cluster.reconnect()
             await cluster.settled()
             yield cluster
-            await cluster.settled(reserved=None)
             await check_invariants(cluster)
         finally:
             await cluster.close()

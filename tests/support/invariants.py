@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from moorage.store import keys, records
+from moorage.store import keys, log, records
 from moorage.store.keys import Queue
 
 _TABLES = (keys.MANIFESTS, keys.RECORDS, keys.BINDINGS, keys.HISTORIES)
@@ -42,16 +42,28 @@ async def check_store(store):
 
 
 async def check_invariants(cluster):
-    """For a cluster that has settled."""
-    store, leader = cluster.store, cluster.leading.service.leader
-    places, held = await check_store(store)
-    assert {key: pod.node for key, pod in leader.view.cluster.pods.items()} == held
+    """Holds the store against the leader's copy, once the cluster has settled."""
+    store = cluster.store
+    # A pod that backs off after an error can be placed at any time, even between two readings.
+    while True:
+        await cluster.settled(reserved=None)
+        leader = cluster.leading.service.leader
+        position = leader.view.position
+        places, held = await check_store(store)
+        held_in_copy = {key: pod.node for key, pod in leader.view.cluster.pods.items()}
+        parked_in_copy, indexed = set(leader.parking._parked), set(leader.parking.index._groups)
+        tombstones = await store.client.hkeys(store.prefix + keys.TOMBSTONES)
+        usage = await cluster.client.usage()
+        if position == await log.head(store):
+            break
+
+    assert held_in_copy == held
     parked = {key for key, place in places.items() if place in (Queue.UNSCHEDULABLE, Queue.HELD)}
-    assert parked == leader.parking._parked.keys() == leader.parking.index._groups.keys()
-    assert not await store.client.hkeys(store.prefix + keys.TOMBSTONES)
+    assert parked == parked_in_copy == indexed
+    assert not tombstones
 
     counts = Counter(held.values())
-    for node in await cluster.client.usage():
+    for node in usage:
         assert node.requested.get("pods", 0) == counts[node.name]
         for resource, amount in node.requested.items():
             assert cluster.may_overfill or amount <= node.allocatable.get(resource, 0), node
