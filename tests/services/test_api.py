@@ -11,7 +11,8 @@ from moorage.store import transaction
 from moorage.v1 import scheduler_pb2 as pb
 from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 from tests.support import manifests as m
-from tests.support.cluster import PATIENCE, until
+from tests.support.cluster import until
+from tests.support.processes import PATIENCE_SECONDS
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ async def api(cluster):
 
 async def events_until(api, revision, is_last, **filters):
     """(revision, pod, kind of event) for each event after a revision."""
-    stream = api.Watch(pb.WatchRequest(revision=revision, **filters), timeout=PATIENCE)
+    stream = api.Watch(pb.WatchRequest(revision=revision, **filters), timeout=PATIENCE_SECONDS)
     seen = []
     async for response in stream:
         seen += [(response.revision, e.name, e.WhichOneof("event")) for e in response.events]
@@ -59,7 +60,7 @@ async def test_a_watch_from_an_applys_revision_misses_no_outcome(cluster):
         # Two callers apply each pod, so that one of them finds it stored and perhaps bound.
         await asyncio.sleep(number / 1000)
         applied = await cluster.apply(m.pod(f"p{number // 2}"))
-        return list((await cluster.client.wait(applied, timeout=PATIENCE)).values())
+        return list((await cluster.client.wait(applied, timeout=PATIENCE_SECONDS)).values())
 
     assert await asyncio.gather(*map(apply_and_wait, range(100))) == [[Bound("a")]] * 100
 

@@ -7,12 +7,12 @@ import pytest
 
 from moorage.client import Evicted
 from tests.support import manifests as m
-from tests.support.cluster import PATIENCE
+from tests.support.processes import PATIENCE_SECONDS
 
 
 async def evictions(cluster, count):
     found = {}
-    async with aclosing(cluster.client.watch(revision=0, timeout=PATIENCE)) as events:
+    async with aclosing(cluster.client.watch(revision=0, timeout=PATIENCE_SECONDS)) as events:
         async for event in events:
             if isinstance(event.state, Evicted):
                 found[event.name] = event.state

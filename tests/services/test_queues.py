@@ -5,6 +5,7 @@ import pytest
 from moorage.extend import Plugin
 from tests.support import manifests as m
 from tests.support.cluster import until
+from tests.support.processes import PATIENCE_SECONDS
 
 GATE = [{"name": "example.com/hold"}]
 NO_RETRY = {"podInitialBackoffSeconds": 1000, "podMaxBackoffSeconds": 1000}
@@ -65,7 +66,7 @@ async def test_the_flush_retries_a_pod_that_no_event_woke_and_counts_it(install,
     )
     assert await cluster.schedule(m.node("a"), m.pod("p")) == {"p": None}
     Moody.is_willing, cluster.expected_after_flush = True, 1
-    await cluster.client.wait(await cluster.apply(m.pod("p")), timeout=60)
+    await cluster.client.wait(await cluster.apply(m.pod("p")), timeout=PATIENCE_SECONDS)
     assert (await cluster.progress("p")).moves[-2].cause == "UnschedulableTimeout"
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from moorage.client import Pending
 from tests.support import manifests as m
-from tests.support.cluster import PATIENCE
 from tests.support.manifests import HOSTNAME, ZONE
+from tests.support.processes import PATIENCE_SECONDS
 
 ATTEMPTS = "scheduler_schedule_attempts_total"
 NOT_READY = m.taint("node.kubernetes.io/not-ready")
@@ -183,7 +183,9 @@ async def test_huge_pods_of_high_priority_that_keep_failing_do_not_starve_a_smal
         **tiny, unschedulableFlushSeconds=0.001, podMaxUnschedulableSeconds=0.001
     )
     await cluster.apply(m.node("a"), *(m.pod(f"p{n}", 9, priority=100) for n in range(1500)))
-    outcomes = await cluster.client.wait(await cluster.apply(m.pod("small", 1)), timeout=PATIENCE)
+    outcomes = await cluster.client.wait(
+        await cluster.apply(m.pod("small", 1)), timeout=PATIENCE_SECONDS
+    )
     assert outcomes["default/small"].node == "a"
     await cluster.configure()
 

@@ -31,9 +31,8 @@ from moorage.store.connection import Connection, drop_cluster
 from moorage.store.keys import Queue
 from tests.support.harness import CONFIG
 from tests.support.invariants import check_invariants
+from tests.support.processes import PATIENCE_SECONDS
 from tests.support.redis import redis_url
-
-PATIENCE = 60
 
 
 @pytest.fixture(scope="session")
@@ -78,7 +77,7 @@ async def running_cluster(url, *, workers=2, **settings):
 
 async def until(condition, what="the condition"):
     """Waits for a function, which may be async, to return something true, and returns that."""
-    deadline = asyncio.get_running_loop().time() + PATIENCE
+    deadline = asyncio.get_running_loop().time() + PATIENCE_SECONDS
     while True:
         result = condition()
         if result := await result if inspect.isawaitable(result) else result:
