@@ -103,6 +103,7 @@ async def test_a_gang_in_a_queue_binds_whole(live, install_kueues_kinds, monkeyp
 
     live.create(*g.nodes(3, prefix="more"))
     await live.bound(3)
+    await live.all_reported()
     live.create(*(second := members("second", 2, queue="q")))
     await live.copied(*second)
     await live.told("second-0", "waiting for admission by LocalQueue default/q")

@@ -71,12 +71,7 @@ async def test_room_that_another_scheduler_took_meanwhile_is_not_used(live, vict
 
 async def test_a_node_that_was_cordoned_meanwhile_is_not_used(live, victim):
     await preempt(live)
-    live.patch(m.node("n0"), {"spec": {"unschedulable": True}})
-
-    async def is_cordoned():
-        return (await live.stored("Node"))["n0"].get("spec")
-
-    await live.until(is_cordoned)
+    await live.cordon("n0")
     live.remove(victim)
     await live.told("urgent", "node(s) were unschedulable")
     assert live.placements() == {"urgent": None}

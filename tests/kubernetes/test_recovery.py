@@ -115,7 +115,7 @@ async def test_a_dry_run_holds_no_room_for_what_an_earlier_bridge_began(live):
     await live.stop(bridge)
 
     await live.start(schedulers=())
-    await live.cluster.settled(reserved=0)
+    await live.all_reported()
     assert "nodeName" not in (await live.stored("Pod"))["urgent"]["spec"]
 
 
@@ -179,6 +179,8 @@ async def test_a_relist_notices_what_was_deleted_or_made_anew(proxy, live, monke
     others = [m.pod(f"other-{i}", 0, node="n0") for i in range(3)]
     live.create(*nodes(2), *others, m.pod("gone", 4, node="n0"), m.pod("again", 4, node="n1"))
     bridge = await live.start(proxy.kubeconfig)
+    # Only a watch that is open can be cut.
+    await live.until(lambda: ALL_PODS in proxy.watches.values(), "the watch of pods")
     proxy.muted.add(ALL_PODS)
     live.remove(pod("gone"), pod("again"))
     live.create(pod("again", 4), pod("new", 4))

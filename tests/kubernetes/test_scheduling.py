@@ -26,7 +26,10 @@ async def test_a_deployments_pods_are_bound_and_spread(live, deployments):
     live.create(m.node("large", 1000), m.node("a", 8), m.node("b", 8))
     await live.start()
     spec = {"schedulerName": "moorage"}
-    live.create(m.controller("Deployment", "web", "100m", replicas=6, pod_spec=spec))
+    web = live.create(m.controller("Deployment", "web", "100m", replicas=0, pod_spec=spec))
+    # Pods are spread by their ReplicaSet's selector, and their watch could overtake its watch.
+    await live.until(lambda: live.stored("ReplicaSet"), "the ReplicaSet to be copied")
+    live.patch(web, {"spec": {"replicas": 6}})
 
     placements = await live.bound(6)
     assert Counter(placements.values()) == {"large": 2, "a": 2, "b": 2}
@@ -60,6 +63,7 @@ async def test_the_same_failure_again_extends_its_event_and_leaves_the_pod_alone
     await live.start(proxy.kubeconfig)
     big = live.create(pod("big", 6))
     await live.until(lambda: live.events(big, "FailedScheduling"))
+    await live.told("big", "Insufficient cpu")
 
     live.patch(big, {"metadata": {"labels": {"tried": "again"}}})
     await live.until(lambda: "series" in live.events(big, "FailedScheduling")[0])

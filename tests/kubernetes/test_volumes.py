@@ -4,7 +4,6 @@ from moorage.objects.storage import BIND_COMPLETED, SELECTED_NODE
 from tests.support import manifests as m
 from tests.support import volumes as v
 from tests.support.api_proxy import is_binding
-from tests.support.cluster import until
 from tests.support.gangs import nodes
 from tests.support.live import metric, pod
 
@@ -82,7 +81,7 @@ async def test_a_provisioner_that_gives_up_has_the_pod_placed_again(live):
     db = live.create(user("db"))
     first = await live.until(lambda: selected_node(live))
 
-    live.patch(m.node(first), {"spec": {"unschedulable": True}})
+    await live.cordon(first)
     live.patch(CLAIM, {"metadata": {"annotations": {SELECTED_NODE: None}}})
     second = await live.until(lambda: selected_node(live))
     assert second != first
@@ -118,11 +117,8 @@ async def test_a_volumes_reach_may_be_a_comparison_of_numbers(live):
     reach = {"required": {"nodeSelectorTerms": [{"matchExpressions": [beyond]}]}}
     make_volume(live, chosen, nodeAffinity=reach)
 
-    async def is_copied():
-        return (await live.cluster.client.list_objects("PersistentVolume")).objects
-
     # Otherwise the bridge could give the node up merely because it has not seen the volume.
-    await until(is_copied, "the volume to be copied")
+    await live.copied(volume_at(chosen))
     bind_claim(live)
     assert {await live.node_of("db")} == racks.keys() - {chosen}
 

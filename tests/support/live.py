@@ -219,6 +219,23 @@ class Live:
             await self.until(is_stored, f"{meta['name']} to be copied")
         await self.cluster.settled(reserved=None)
 
+    async def cordon(self, node):
+        """Waits until the store knows, since another kind's watch could overtake that of nodes."""
+        self.patch(m.node(node), {"spec": {"unschedulable": True}})
+
+        async def is_copied():
+            return (await self.stored("Node"))[node].get("spec", {}).get("unschedulable")
+
+        await self.until(is_copied, f"the cordon of {node} to be copied")
+
+    async def all_reported(self):
+        """Waits until the store has heard how every handover ended."""
+
+        async def none_is_reserved():
+            return "reserved" not in await self.cluster.queue_sizes()
+
+        await self.until(none_is_reserved, "the handovers to be reported")
+
     def _remove_all(self):
         created, self._created = self._created, []
         for path in (*reversed(created), PODS, "/api/v1/nodes"):
