@@ -11,7 +11,7 @@ from moorage.store.keys import Queue
 from moorage.store.reading import read, read_pods
 from tests.support import churn, gangs
 from tests.support import manifests as m
-from tests.support.maintenance import check, fill, findings, status_with
+from tests.support.maintenance import caught_up, check, fill, findings, status_with
 
 ALL = "queue serving", "coordinator leading", "worker serving", "worker serving"
 
@@ -57,6 +57,7 @@ async def test_a_busy_cluster_gives_no_finding(start_cluster):
 async def test_what_a_copy_has_yet_to_read_is_skipped(start_cluster):
     cluster = await start_cluster(workers=1)
     await cluster.schedule(m.node("a"), m.node("b"), m.pod("p", 1), m.pod("q", 1))
+    await caught_up(cluster, *ALL[:3])
     await cluster.stop(cluster.leading)
     await cluster.delete("Pod", "p")
     await cluster.apply(m.node("a", 8))
@@ -171,7 +172,7 @@ async def test_damage_to_a_copy_is_found_in_that_service_alone(start_cluster):
     pods = [m.pod(name, 1, labels={"app": "a"}, affinity=apart) for name in ("a", "b")]
     placed = await cluster.schedule(*gangs.nodes(3), *pods, m.service("s", {"app": "a"}))
     standby = await cluster.start("coordinator")
-    await status_with(cluster, *ALL[:3], "coordinator standby")
+    await caught_up(cluster, *ALL[:3], "coordinator standby")
     node, spare = placed["a"], min({"n0", "n1", "n2"} - set(placed.values()))
 
     shard = cluster.services("worker")[0].service._newest_shard().cluster

@@ -7,8 +7,8 @@ from moorage.client import ClientError
 from moorage.store import mirror
 from tests.support import gangs
 from tests.support import manifests as m
-from tests.support.cluster import WholeCluster, running_cluster, until
-from tests.support.maintenance import check, status, status_with
+from tests.support.cluster import WholeCluster, running_cluster
+from tests.support.maintenance import caught_up, check, status, status_with
 from tests.support.redis import redis_url
 
 ALL = "queue serving", "coordinator leading", "worker serving", "worker serving"
@@ -17,13 +17,7 @@ ALL = "queue serving", "coordinator leading", "worker serving", "worker serving"
 async def test_it_shows_the_services_their_shards_and_the_queues(cluster):
     await cluster.start("coordinator")
     await cluster.schedule(*gangs.nodes(40), m.pod("small", 1), m.pod("large", 100))
-    await status_with(cluster, *ALL, "coordinator standby")
-
-    async def caught_up():
-        found = await status(cluster)
-        return not any(service.lag for service in found.services) and found
-
-    found = await until(caught_up)
+    found = await caught_up(cluster, *ALL, "coordinator standby")
     nodes = {
         role: [s.nodes for s in found.services if s.role == role]
         for role in ("worker", "coordinator")
@@ -82,7 +76,7 @@ async def test_it_says_whether_a_bridge_leads_and_has_synced(cluster):
 async def test_it_says_when_redis_is_full_and_when_it_is_gone():
     with redis_url() as url:
         async with running_cluster(url, workers=1) as own, Redis.from_url(url) as client:
-            redis = (await status(own)).store.redis
+            redis = (await status_with(own, *ALL[:3])).store.redis
             assert (redis.durability, redis.max_bytes) == ("none", 0)
             await client.config_set("appendonly", "yes", "maxmemory", redis.used_bytes // 2)
             with pytest.raises(ClientError, match="full"):

@@ -33,6 +33,16 @@ async def status_with(cluster, *states):
     return await until(matching, states)
 
 
+async def caught_up(cluster, *states):
+    """As `status_with`, and until every copy has read the whole log. Idle workers lag a moment."""
+
+    async def without_lag():
+        found = await status_with(cluster, *states)
+        return not any(service.lag for service in found.services) and found
+
+    return await until(without_lag, "every copy to catch up")
+
+
 async def check(cluster):
     async with channel_to(cluster) as channel:
         return [step async for step in MaintenanceStub(channel).Check(pb.CheckRequest())]
