@@ -17,7 +17,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from moorage.access.settings import Access
 from moorage.client import AccessDenied, AsyncClient, Bound, ClientError, Unavailable
-from moorage.client.connection import connect
+from moorage.client.connection import Deadline, connect
 from moorage.runtime import metrics_port
 from tests.support.cluster import until
 from tests.support.credentials import Authority
@@ -95,7 +95,7 @@ async def test_clients_do_what_their_tokens_allow_and_are_told_why_not(guarded, 
     assert await guarded.placements() == {"web": "n1"}
 
 
-async def test_a_token_alone_does_not_pass_mutual_tls(guarded, secured, stranger):
+async def test_a_token_alone_does_not_pass_mutual_tls(guarded, secured, stranger, monkeypatch):
     without = replace(secured.tls, cert=None, key=None)
     for role in ROLES:
         [running] = guarded.services(role)
@@ -103,8 +103,10 @@ async def test_a_token_alone_does_not_pass_mutual_tls(guarded, secured, stranger
             async with calling(running.address, tls, secured.service) as calls:
                 call = HealthStub(calls).Check(HealthCheckRequest())
                 assert await call.code() is StatusCode.UNAVAILABLE
-    async with AsyncClient(guarded.address, tls=without, timeout=1) as client:
-        with pytest.raises(Unavailable, match="--tls-cert"):
+    async with AsyncClient(guarded.address, tls=without, timeout=3600) as client:
+        with monkeypatch.context() as patch, pytest.raises(Unavailable, match="--tls-cert"):
+            # Its first attempt is its last, however long the handshake takes.
+            patch.setattr(Deadline, "falls_within", lambda *_: True)
             await client.queues()
 
 

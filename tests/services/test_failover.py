@@ -23,9 +23,9 @@ def servers(tmp_path):
     ):
         wait_until(lambda: replica.admin.info()["master_link_status"] == "up", "it is in step")
         watching = f"sentinel monitor main 127.0.0.1 {master.port} 1"
-        with OwnRedis(
-            tmp_path, watching, "user watcher on >w +@all", program="redis-sentinel"
-        ) as sentinel:
+        # Sentinel gives up on a replica that is slow to answer, by default for six minutes.
+        lines = watching, "sentinel failover-timeout main 20000", "user watcher on >w +@all"
+        with OwnRedis(tmp_path, *lines, program="redis-sentinel") as sentinel:
             wait_until(
                 lambda: any(each["runid"] for each in sentinel.admin.sentinel_slaves("main")),
                 "Sentinel knows the replica",

@@ -89,9 +89,13 @@ async def test_a_leader_that_lost_its_lease_mid_cycle_commits_nothing(cluster):
     await cluster.schedule(m.node("a"))
     leading, lease = cluster.leading, cluster.leading.host.heartbeat.lease
     epoch = leading.service.leader.view.position.epoch
-    usurped = cluster.mid_cycle(
-        lambda: presence.acquire(cluster.store, "usurper", lease, leading.address, epoch)
-    )
+
+    async def usurp():
+        await presence.acquire(cluster.store, "usurper", lease, leading.address, epoch)
+        # No heartbeat renews this lease.
+        return presence.renew(cluster.store, "usurper", leading.address, 3600)
+
+    usurped = cluster.mid_cycle(usurp)
     await cluster.apply(m.pod("p"))
     assert await usurped
     await until(lambda: leading.service.leader is None)
