@@ -1,7 +1,6 @@
 import json
 import random
 import re
-import runpy
 
 import pytest
 
@@ -12,7 +11,8 @@ from moorage.config.plugin_sets import DEFAULT_WEIGHTS
 from moorage.objects.errors import InvalidObject
 from moorage.objects.rules import PREFERRED, REQUIRED
 from moorage.plugins.registry import catalog
-from tests.support.programs import require_program, require_shared
+from tests.support.control_plane import ControlPlane, eventually
+from tests.support.programs import require_shared
 
 HEAD = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 TERM = f"addedAffinity.{REQUIRED}.nodeSelectorTerms[0]"
@@ -80,21 +80,25 @@ def random_profile(name, offered, rng):
 
 def plugins_logged_by(plane, profiles):
     """For each profile and point, the names and weights that kube-scheduler says it will run."""
-    plane.start_scheduler({"profiles": profiles}, verbosity=2)
+
+    def a_line_for_each():
+        assert plane.processes["scheduler"].poll() is None, plane.log("scheduler")[-2000:]
+        lines = re.findall(r'those plugins" Plugins=(.*)\n', plane.log("scheduler"))
+        return len(lines) >= max(len(profiles), 1) and lines
+
+    plane.start_scheduler("-v=2", profiles=profiles)
+    lines = eventually(a_line_for_each, "kube-scheduler to log its profiles")
     plane.stop("scheduler")
-    lines = re.findall(r'those plugins" Plugins=(.*)', plane.log("scheduler").read_text())
+    (plane.folder / "scheduler.log").unlink()
     return [
         {p: {one["Name"]: one["Weight"] for one in logged[p]["Enabled"] or ()} for p in Point}
         for logged in map(json.loads, lines)
     ]
 
 
-def test_random_profiles_get_a_real_kube_schedulers_plugins_order_and_weights():
-    for program in ("etcd", "kube-apiserver", "kube-scheduler"):
-        require_program(program)
-    peers = runpy.run_path(str(require_shared("peers/controlplane.py")))
+def test_random_profiles_get_a_real_kube_schedulers_plugins_order_and_weights(tmp_path):
     rng = random.Random(1)
-    with peers["ControlPlane"]() as plane:
+    with ControlPlane(tmp_path) as plane:
         [default] = plugins_logged_by(plane, [])
         offered = {point: list(default[point]) for point in (Point.FILTER, Point.SCORE)}
         profiles = [random_profile(f"profile-{index}", offered, rng) for index in range(100)]

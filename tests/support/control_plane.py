@@ -202,7 +202,7 @@ class ControlPlane:
             "--kube-api-burst=1000",
         )
 
-    def start_scheduler(self):
+    def start_scheduler(self, *flags, **settings):
         """Starts kube-scheduler as its usual user, with no limit on the rate of its requests."""
         kubeconfig = self._write_kubeconfig("scheduler", self._scheduler_token)
         file = self.folder / "scheduler.json"
@@ -211,10 +211,11 @@ class ControlPlane:
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
             "clientConnection": {"kubeconfig": str(kubeconfig), "qps": -1},
+            **settings,
         }
         file.write_text(json.dumps(document))
         program = require_program("kube-scheduler")
-        self.spawn("scheduler", program, f"--config={file}", "--secure-port=0")
+        self.spawn("scheduler", program, f"--config={file}", "--secure-port=0", *flags)
 
     def _make_credentials(self):
         key = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", self._key]
