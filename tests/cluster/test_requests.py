@@ -49,7 +49,7 @@ CPUS = {
 
 
 @pytest.mark.parametrize(("manifest", "expected"), CPUS.values(), ids=CPUS)
-def test_a_pods_request(manifest, expected):
+def test_a_pod_requests_the_most_that_runs_at_once(manifest, expected):
     assert requests_of(decoded(manifest))[0] == {"cpu": expected}
 
 
@@ -75,7 +75,7 @@ SCORED = {
 
 
 @pytest.mark.parametrize(("manifest", "asked", "held"), SCORED.values(), ids=SCORED)
-def test_what_scoring_counts(manifest, asked, held):
+def test_scoring_counts_defaults_for_missing_requests(manifest, asked, held):
     assert requests_of(decoded(manifest))[1:] == (asked, held)
 
 

@@ -126,7 +126,7 @@ UPDATES = {
 
 
 @pytest.mark.parametrize(("manifest", "expected"), UPDATES.values(), ids=UPDATES)
-def test_the_events_of_an_update(manifest, expected):
+def test_an_update_gives_only_the_events_that_could_help_a_pod(manifest, expected):
     cluster = put(Cluster(), node("n"), pod("p", "2", node="n", uid="1"))
     cluster.changes = []
     assert [change.event for change in put(cluster, manifest).changes] == expected

@@ -129,7 +129,9 @@ async def test_nothing_is_kept_of_names_that_are_gone(small_caches, start_cluste
     assert await growth(cluster, partial(play, cluster)) == {}
 
 
-async def test_nor_in_the_copy_of_a_real_cluster(small_caches, start_cluster):
+async def test_the_copy_of_a_real_cluster_keeps_nothing_of_names_that_are_gone(
+    small_caches, start_cluster
+):
     cluster = await start_cluster(workers=1)
     async with scripted_bridge(cluster) as bridge:
         await bridge.begin()

@@ -81,7 +81,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("document", "field"), REFUSED.values(), ids=REFUSED)
-def test_the_field_is_named_for(document, field):
+def test_an_invalid_object_is_refused_by_field(document, field):
     with pytest.raises(InvalidObject) as refusal:
         decoded(document)
     assert refusal.value.field == field

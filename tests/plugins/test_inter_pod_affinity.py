@@ -46,7 +46,7 @@ RULES = {
 
 
 @pytest.mark.parametrize(("running", "waiting", "expected"), RULES.values(), ids=RULES)
-def test_required_terms(running, waiting, expected):
+def test_required_terms_leave_only_the_domains_that_meet_them(running, waiting, expected):
     assert feasible(NODES + running, waiting) == expected
 
 
@@ -65,7 +65,7 @@ NAMESPACES = {
 
 
 @pytest.mark.parametrize(("fields", "expected"), NAMESPACES.values(), ids=NAMESPACES)
-def test_the_namespaces_of_a_term(fields, expected):
+def test_a_term_sees_only_the_pods_of_its_namespaces(fields, expected):
     cluster = [*NODES, DB_ON_A1]
     for name, host in (("blue", "a2"), ("green", "b1")):
         cluster.append(manifest("Namespace", name, labels={"team": name}))
@@ -98,5 +98,7 @@ SCORES = {
 
 
 @pytest.mark.parametrize(("running", "waiting", "args", "expected"), SCORES.values(), ids=SCORES)
-def test_preferences(running, waiting, args, expected):
+def test_a_node_scores_by_the_pods_own_terms_and_by_those_of_running_pods(
+    running, waiting, args, expected
+):
     assert scores(PLUGIN, NODES + running, waiting, with_args(PLUGIN, **args)) == expected

@@ -61,7 +61,7 @@ STRATEGIES = {
 
 
 @pytest.mark.parametrize(("strategy", "expected"), STRATEGIES.values(), ids=STRATEGIES)
-def test_scoring_strategies(strategy, expected):
+def test_the_strategy_turns_a_nodes_use_into_its_score(strategy, expected):
     config = with_args(FIT, scoringStrategy=strategy)
     assert scores(FIT, CLUSTER, pod("p", "1", "2Gi"), config) == [expected]
 

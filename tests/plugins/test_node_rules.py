@@ -56,7 +56,7 @@ EXPRESSIONS = {
 
 
 @pytest.mark.parametrize(("test", "expected"), EXPRESSIONS.values(), ids=EXPRESSIONS)
-def test_node_affinity_operators(test, expected):
+def test_each_operator_of_node_affinity_selects_its_nodes(test, expected):
     assert feasible(SIZED, pod("p", affinity=node_affinity(expression("size", *test)))) == expected
 
 
@@ -81,7 +81,7 @@ TERMS = {
 
 
 @pytest.mark.parametrize(("fields", "expected"), TERMS.values(), ids=TERMS)
-def test_required_node_terms(fields, expected):
+def test_a_node_must_match_the_selector_and_one_required_term(fields, expected):
     assert feasible(SIZED, pod("p", **fields)) == expected
 
 

@@ -76,7 +76,7 @@ CHOICES = {
 
 
 @pytest.mark.parametrize(("others", "cpu", "expected"), CHOICES.values(), ids=CHOICES)
-def test_the_choice_of_victims(others, cpu, expected):
+def test_the_victims_are_those_whose_loss_costs_least(others, cpu, expected):
     [placement] = Harness(NODES + others).schedule([urgent(cpu)])
     assert (placement.node, victims_of(placement)) == (expected[0], expected)
 

@@ -53,7 +53,7 @@ HARD = {
 
 
 @pytest.mark.parametrize(("others", "waiting", "expected"), HARD.values(), ids=HARD)
-def test_hard_constraints(others, waiting, expected):
+def test_a_hard_constraint_leaves_only_the_domains_within_its_skew(others, waiting, expected):
     assert feasible(ZONES + others, waiting) == expected
 
 

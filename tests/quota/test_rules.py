@@ -220,7 +220,7 @@ def test_the_resources_of_a_group_share_a_flavor_and_other_groups_do_not():
     ("when", "second", "chosen"),
     [(None, 1, "f"), ("TryNextFlavor", 1, "g"), ("TryNextFlavor", 0, "f")],
 )
-def test_when_can_borrow(when, second, chosen):
+def test_when_can_borrow_says_whether_a_later_flavor_beats_borrowing(when, second, chosen):
     own = queue("q", group(f=0, g=second), "c", flavorFungibility={"whenCanBorrow": when})
     assert flavor_of(start(cohort("c", group(f=1, g=1)), own, workload("w", "q")), "w") == chosen
 
