@@ -3,7 +3,7 @@
 import os
 import shutil
 import socket
-from contextlib import ExitStack
+import sys
 from typing import NoReturn
 
 from moorage.local.plan import LocalClusterError
@@ -38,7 +38,13 @@ class Jaeger:
                 f"--jaeger needs {PROGRAM} on PATH; conda-forge has it as jaeger"
             )
         self._program = program
-        self._addresses = dict(zip(_TCP, _free_addresses(len(_TCP)), strict=True))
+        self._claims = {name: _claim_port() for name in _TCP}
+        self._addresses = {
+            name: f"127.0.0.1:{claim.getsockname()[1]}" for name, claim in self._claims.items()
+        }
+        if sys.platform != "linux":
+            for claim in self._claims.values():
+                claim.close()
         self.url = f"http://{self._addresses['QUERY_HTTP_SERVER_HOST_PORT']}"
         self._collector = self._addresses["COLLECTOR_ZIPKIN_HOST_PORT"]
 
@@ -72,10 +78,12 @@ class Jaeger:
         os.execve(self._program, [self._program], settings)
 
 
-def _free_addresses(count: int) -> list[str]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in held]
+def _claim_port() -> socket.socket:
+    """Linux gives its port to nobody who asks for a free one, but lets Jaeger listen there."""
+    claim = socket.socket()
+    claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    claim.bind(("127.0.0.1", 0))
+    return claim
 
 
 def _listens(address: str) -> bool:
