@@ -252,6 +252,12 @@ def test_an_unknown_field_from_a_real_cluster_is_only_a_warning():
     assert warnings == [f"Pod default/p: {RESOURCES}.zzz (ignored): unknown field"]
 
 
+@pytest.mark.parametrize("kind", ["List", "PodList"])
+def test_a_list_is_refused_with_the_way_out(kind):
+    with pytest.raises(InvalidObject, match="kind: is a list; give its items"):
+        decode({"apiVersion": "v1", "kind": kind, "items": []}, print)
+
+
 def test_equal_objects_are_equal_bytes():
     plain = m.pod("p", labels={"a": "1", "b": "2"})
     wordy = m.pod("p", labels={"b": "2", "a": "1"}, tolerations=[], affinity=None) | {"status": {}}

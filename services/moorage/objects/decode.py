@@ -33,7 +33,9 @@ def decode(document: dict[str, Any], warn: Callable[[str], None]) -> Object:
     """
     kind = kind_of(document)
     if kind is None:
-        raise InvalidObject(subject_of(document), "kind", "has no bearing on scheduling")
+        is_list = document["kind"].endswith("List")
+        problem = "is a list; give its items" if is_list else "has no bearing on scheduling"
+        raise InvalidObject(subject_of(document), "kind", problem)
     if document["apiVersion"] == kueue_v1beta1.API_VERSION:
         document = kueue_v1beta1.upgraded(document)
     remarks: list[InvalidField] = []
