@@ -86,6 +86,19 @@ def test_default_spreading_follows_services_and_the_controller(objects, fields, 
     assert found == ([100, 150, 200] if spreads else [0, 0, 0])
 
 
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("ReplicationController", [100, 150, 200]),
+        ("ReplicaSet", [200, 200, 200]),
+        ("StatefulSet", [200, 200, 200]),
+    ],
+)
+def test_only_a_replication_controller_overrules_a_service(kind, expected):
+    cluster = [*ZONES, service("web", WEB), controller(kind, "db"), *running("aab", {"app": "db"})]
+    assert scores(PLUGIN, cluster, pod("p", labels=WEB, owner=f"{kind}/db")) == expected
+
+
 def test_listed_default_constraints_can_be_hard():
     rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     config = with_args(PLUGIN, defaultingType="List", defaultConstraints=[rule])

@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from moorage.objects.meta import LabelSelector
+from moorage.objects.meta import LabelSelector, LabelSelectorRequirement
 from moorage.objects.rules import TopologySpreadConstraint
 from tests.support.reference import matching
 from tests.support.reference.world import HOSTNAME, Refused
@@ -78,8 +78,10 @@ def _default_selector(pod, world):
         if owner and reference.controller and reference.kind == "ReplicationController":
             labels |= owner.spec.selector
         elif owner and reference.controller and reference.kind in ("ReplicaSet", "StatefulSet"):
-            labels |= owner.spec.selector.match_labels
-            expressions = owner.spec.selector.match_expressions
+            expressions = owner.spec.selector.match_expressions + tuple(
+                LabelSelectorRequirement(key=key, operator="In", values=(value,))
+                for key, value in owner.spec.selector.match_labels.items()
+            )
     return LabelSelector(match_labels=labels, match_expressions=expressions)
 
 

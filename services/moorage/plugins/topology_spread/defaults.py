@@ -51,6 +51,8 @@ def default_selector(pod: PodShape, cluster: Cluster) -> Selector | None:
         kind, _, name = pod.owner.partition("/")
         owner = cluster.find(kind, f"{pod.namespace}/{name}")
         if isinstance(owner, ReplicationController):
+            # Upstream lets only this kind's values replace the Services' for the same keys.
+            requirements = [each for each in requirements if each.key not in owner.spec.selector]
             requirements += selector_from_labels(owner.spec.selector).requirements
         elif isinstance(owner, ReplicaSet | StatefulSet):
             requirements += (selector_of(owner.spec.selector) or Selector()).requirements
