@@ -1,13 +1,15 @@
 """What more workers save on 50,000 nodes, and what those costs say of a million nodes."""
 
 import random
+from contextlib import ExitStack
 from statistics import linear_regression, mean
 from typing import NamedTuple
 
 from benchmarks.generated import mixed_nodes, unlike_pods
 from benchmarks.rig import ROLES, Cost, print_table, rig
 
-NODES, PODS, COUNTS = 50_000, 5000, (1, 2, 4, 8)
+NODES, COUNTS = 50_000, (1, 2, 4, 8)
+ROUNDS, PODS_A_ROUND = 6, 2500
 MODELLED_NODES = 1_000_000
 
 
@@ -18,13 +20,35 @@ class Run(NamedTuple):
     over_all_nodes: float
 
 
-def run(workers: int) -> Run:
+def run_in_turns() -> list[Run]:
+    """The clusters take turns at the same pods, so that a machine's drift hits them all alike."""
     rng = random.Random(1)
-    with rig(workers) as cluster:
-        cluster.load(mixed_nodes(NODES, rng))
-        cost = cluster.place(unlike_pods(PODS, rng))
-        slow = cluster.metric("moorage_pods_over_all_nodes_total")
-        return Run(workers, cost, cluster.memory(), slow / PODS)
+    nodes, pods = mixed_nodes(NODES, rng), unlike_pods(ROUNDS * PODS_A_ROUND, rng)
+    with ExitStack() as stack:
+        clusters = {workers: stack.enter_context(rig(workers)) for workers in COUNTS}
+        for cluster in clusters.values():
+            cluster.load(nodes)
+        costs: dict[int, list[Cost]] = {workers: [] for workers in COUNTS}
+        for turn in range(ROUNDS):
+            for workers in COUNTS[:: -1 if turn % 2 else 1]:
+                costs[workers].append(clusters[workers].place(pods[turn::ROUNDS]))
+        return [
+            Run(
+                workers,
+                mean_of(costs[workers]),
+                cluster.memory(),
+                cluster.metric("moorage_pods_over_all_nodes_total") / len(pods),
+            )
+            for workers, cluster in clusters.items()
+        ]
+
+
+def mean_of(costs: list[Cost]) -> Cost:
+    cpu = {
+        role: list(map(mean, zip(*(cost.cpu[role] for cost in costs), strict=True)))
+        for role in ROLES
+    }
+    return Cost(mean(cost.elapsed for cost in costs), cpu)
 
 
 def print_model(runs: list[Run]) -> None:
@@ -51,7 +75,7 @@ def print_model(runs: list[Run]) -> None:
 
 
 if __name__ == "__main__":
-    runs = [run(workers) for workers in COUNTS]
+    runs = run_in_turns()
     alone = runs[0].cost.cpu["worker"][0]
     print_table(
         [
