@@ -26,6 +26,9 @@ from moorage.objects.shape import PodInfo, PodShape
 
 log = logging.getLogger(__name__)
 
+# A pass over a shard empties the processor's caches, so pods are prepared several at a time.
+_PREPARED_AHEAD = 32
+
 
 @dataclass
 class Shortlist:
@@ -40,26 +43,43 @@ class Shortlist:
 
 
 def shortlist(pods: Sequence[PodInfo], profiles: Profiles, sampler: Sampler) -> Shortlist:
-    cluster, next_pod = profiles.cluster, profiles.stopwatch.next_pod
+    cluster, stopwatch = profiles.cluster, profiles.stopwatch
     lister = _Lister(profiles, sampler, dict(Counter([pod.shape for pod in pods])))
     entries, ends, errors = lister.entries, [], {}
     with announced(cluster, pods):
-        for position, pod in enumerate(pods):
-            try:
-                lister.list_for(pod.shape, next_pod())
-            except PluginError as error:
-                errors[position] = str(error)
-            except Exception as error:
-                # Listing changes nothing in the shard, so the other pods can go on.
-                log.exception("pod %r could not be judged", pod.key)
-                errors[position] = own_error(error)
-            ends.append(len(entries) // 2)
-        profiles.stopwatch.stop()
+        for start in range(0, len(pods), _PREPARED_AHEAD):
+            turns = []
+            for position, pod in enumerate(pods[start : start + _PREPARED_AHEAD], start):
+                times, judge = stopwatch.next_pod(), None
+                try:
+                    judge = lister.judge_of(pod.shape, times)
+                except Exception as error:
+                    errors[position] = _message_for(pod, error)
+                turns.append((position, judge, times))
+            for position, judge, times in turns:
+                stopwatch.resume(times)
+                try:
+                    if judge and not judge.veto:
+                        lister.list_for(judge, times)
+                except Exception as error:
+                    errors[position] = _message_for(pods[position], error)
+                ends.append(len(entries) // 2)
+        stopwatch.stop()
     names, rests = cluster.nodes.names, np.array(entries[1::2], np.int32)
     return Shortlist([names[row] for row in entries[::2]], np.array(ends, np.int32), rests, errors)
 
 
+def _message_for(pod: PodInfo, error: Exception) -> str:
+    """Listing changes nothing in the shard, so the other pods can go on even after a bug."""
+    if isinstance(error, PluginError):
+        return str(error)
+    log.error("pod %r could not be judged", pod.key, exc_info=error)
+    return own_error(error)
+
+
 class _Lister:
+    """Keeps a judge or a ranking only while a later pod needs it, so that its memory is reused."""
+
     def __init__(self, profiles: Profiles, sampler: Sampler, to_come: dict[PodShape, int]) -> None:
         self.entries: list[int] = []
         """Each listed row, and then the rest of its class."""
@@ -73,21 +93,22 @@ class _Lister:
         self._judges: dict[PodShape, Judge] = {}
         self._rankings: dict[PodShape, Ranking] = {}
 
-    def list_for(self, pod: PodShape, times: Times) -> None:
-        # What no later pod needs is let go at once, so that the next pod reuses its memory.
+    def judge_of(self, pod: PodShape, times: Times) -> Judge | None:
+        """With PreFilter and PreScore done. None for a pod without a profile."""
+        judge = self._judges.get(pod)
+        if judge is None and (pipeline := self._profiles.pipeline(pod.profile)):
+            judge = Judge(pod, pipeline, self._cluster, times)
+            if not judge.veto:
+                judge.scorers(times)
+            if self._to_come[pod] > 1:
+                self._judges[pod] = judge
+        return judge
+
+    def list_for(self, judge: Judge, times: Times) -> None:
+        pod = judge.pod
         to_come = self._to_come[pod] = self._to_come[pod] - 1
         ranking = self._rankings.pop(pod, None)
         if ranking is None:
-            judge = self._judges.get(pod)
-            if judge is None:
-                pipeline = self._profiles.pipeline(pod.profile)
-                if pipeline is None:
-                    return
-                judge = Judge(pod, pipeline, self._cluster, times)
-                if to_come:
-                    self._judges[pod] = judge
-            if judge.veto:
-                return
             wanted = None if judge.named else self._sampler.part(judge.pipeline.profile.sampling)
             if wanted is not None:
                 self._list_sample(judge, wanted, times)

@@ -39,15 +39,18 @@ class Stopwatch:
 
     def next_pod(self) -> Times:
         """A pod's turn lasts until the next one's, or until `stop`."""
-        times, now = self._blank[:], clock()
-        self._running[TURN] = now - self._since
-        self._running, self._since = times, now
-        self._laps.append(times)
+        self._laps.append(times := self._blank[:])
+        self.resume(times)
         return times
 
+    def resume(self, times: Times) -> None:
+        """Goes on with a pod's turn."""
+        now = clock()
+        self._running[TURN] += now - self._since
+        self._running, self._since = times, now
+
     def stop(self) -> None:
-        self._running[TURN] = clock() - self._since
-        self._running = untimed()
+        self.resume(untimed())
 
     def take(self) -> bytes:
         """The times since the last call, as int64 with a row for each pod."""
