@@ -72,6 +72,19 @@ async def test_a_binding_that_a_webhook_always_fails_ends_as_a_refusal(proxy, li
     await live.told("web", "failed calling webhook")
 
 
+async def test_a_status_that_is_forbidden_at_first_is_written_later(proxy, live):
+    refusals = [failure(403, "roles are not read yet") for _ in range(3)]
+
+    async def forbid(request):
+        return refusals.pop() if refusals and request.path.endswith("/status") else None
+
+    proxy.intercept = forbid
+    live.create(*nodes(1), pod("large", 100))
+    await live.start(proxy.kubeconfig)
+    await live.told("large", "Insufficient cpu")
+    assert not refusals
+
+
 async def test_a_late_binding_does_not_bind_a_new_pod_of_the_same_name(proxy, live):
     async def recreate(_):
         live.remove(pod("web"))

@@ -4,6 +4,7 @@ No placement waits for any of this, so it gives way to Bindings.
 """
 
 import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from moorage.bridge.writer import Writer
 
 _AT_ONCE = 8
 _CATCH_UP_SECONDS = 0.05
+# An API server that has just started forbids everything, until it has read its roles.
+_FORBIDDEN_SECONDS = 60.0
 
 
 class Notices:
@@ -28,6 +31,7 @@ class Notices:
         self._statuses: OrderedDict[Entry, Standing] = OrderedDict()
         """What each pod's status should say. A newer word replaces one that is not written yet."""
         self._writing: set[Entry] = set()
+        self._forbidden_since: dict[Entry, float] = {}
         self._has_work, self._no_bindings = asyncio.Event(), asyncio.Event()
         self._no_bindings.set()
         self._bindings = 0
@@ -89,6 +93,7 @@ class Notices:
 
     async def _write_status(self, pod: Entry) -> None:
         wanted, seen = self._statuses.pop(pod), pod.seen
+        forbidden_since = self._forbidden_since.pop(pod, time.monotonic())
         if pod.is_gone or pod.node or seen.is_terminating or wanted == seen.standing:
             return
         self._writing.add(pod)
@@ -101,8 +106,12 @@ class Notices:
                 self._statuses.setdefault(pod, wanted)
                 await asyncio.sleep(_CATCH_UP_SECONDS)
             elif error.status != HTTPStatus.NOT_FOUND:
+                is_recent = time.monotonic() < forbidden_since + _FORBIDDEN_SECONDS
                 if isinstance(error, Unanswered):
                     self._statuses.setdefault(pod, wanted)
+                elif error.status == HTTPStatus.FORBIDDEN and is_recent:
+                    self._statuses.setdefault(pod, wanted)
+                    self._forbidden_since[pod] = forbidden_since
                 raise
         finally:
             self._writing.remove(pod)
