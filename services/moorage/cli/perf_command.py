@@ -12,6 +12,14 @@ from moorage.cli.flag_values import positive_seconds
 
 app = typer.Typer()
 
+_LONGEST_TIMEOUT = 86400
+
+
+def _timeout(text: str | float) -> float:
+    if (value := positive_seconds(text)) > _LONGEST_TIMEOUT:
+        raise typer.BadParameter("it must be at most 24h")
+    return value
+
 
 @app.command()
 def perf(
@@ -45,9 +53,7 @@ def perf(
     workers: Workers = 2,
     timeout: Annotated[
         float,
-        Option(
-            parser=positive_seconds, metavar="SECONDS", help="How long an op waits for its pods."
-        ),
+        Option(parser=_timeout, metavar="SECONDS", help="How long an op waits for its pods."),
     ] = 600,
 ) -> None:
     """Measure speed and plugin cost on scheduler_perf workloads."""

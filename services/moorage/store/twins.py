@@ -9,6 +9,8 @@ from moorage.objects.pod import Pod, PodSpec
 from moorage.objects.shape import encode_resized
 from moorage.store.records import PodRecord
 
+_LARGEST_SHAPE = 8192
+
 
 class _First(NamedTuple):
     circumstances: object
@@ -38,5 +40,6 @@ class Twins:
 
     def remember(self, given: Pod, circumstances: object, admitted: Pod, record: PodRecord) -> None:
         # An ephemeral volume's claim is named after its pod.
-        if not any(volume.ephemeral for volume in admitted.spec.volumes):
+        has_own_claims = any(volume.ephemeral for volume in admitted.spec.volumes)
+        if not has_own_claims and len(record.shape) <= _LARGEST_SHAPE:
             self._first = _First(circumstances, given.spec, admitted.spec, record)
