@@ -56,8 +56,10 @@ class Lookalikes:
             found = self._known.get(nameless) or self._resize(manifest, outline, nameless)
         except (msgspec.DecodeError, RecursionError, KeyError, InvalidInput):
             return None
-        if not name or isinstance(found, Keys):
-            return found if name else None
+        if not name:
+            return None
+        if isinstance(found, Keys):
+            return found
         pod, twins = found
         return replace(pod, metadata=replace(pod.metadata, name=name)), twins
 
