@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from moorage.client import InvalidRequest, Reference
-from moorage.store import log
+from moorage.store import log, presence
 from moorage.v1 import mirror_pb2 as pb
 from tests.support import gangs as g
 from tests.support import manifests as m
@@ -39,11 +39,30 @@ async def test_one_bridge_leads_until_it_resigns(bridge, cluster):
             assert await refusal_of(call) == ("ABORTED", "another bridge leads")
 
 
+async def test_a_term_that_the_first_release_renews_is_waited_for(closed_bridge, cluster):
+    store = cluster.store
+    for expiry, leads in ((10**11, False), (1, True)):
+        await store.client.hset(f"{store.prefix}objects:Mirror", "expiry", expiry)
+        assert await closed_bridge.lead() == leads
+
+
+async def test_a_bridges_lease_leaves_the_coordinators_alone(bridge, cluster):
+    store, leader = cluster.store, cluster.leading.service.leader
+    await bridge.begin(m.node("a"), m.pod("p"))
+    assert [pods_of(each) for each in await bridge.bind_requests()] == [{"p": "a"}]
+    assert await presence.leader(store, presence.BRIDGES) == bridge.term.id
+    assert await presence.leader(store) == cluster.leading.address
+    assert cluster.leading.service.leader is leader
+
+
 async def test_a_store_with_clients_objects_is_not_taken_over(closed_bridge, cluster):
     await cluster.apply(m.node("a"))
     code, details = await refusal_of(closed_bridge.lead())
     assert code == "FAILED_PRECONDITION"
     assert details.startswith("the store holds 1 of kind Node that clients applied")
+    await cluster.delete("Node", "a")
+    await cluster.settled()
+    assert await closed_bridge.lead()
 
 
 async def test_a_store_follows_only_one_cluster(bridge):

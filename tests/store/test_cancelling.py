@@ -4,9 +4,18 @@ import asyncio
 
 import pytest
 
-from moorage.store import log
+from moorage.store import health, keys, log, presence
 
-CALLS = {"a function": log.head, "the log": lambda store: store.read_log(0, 1, 0)}
+CALLS = {
+    "a function": log.head,
+    "the log": lambda store: store.read_log(0, 1, 0),
+    "a scan": lambda store: store.scan(keys.RECORDS, 0, 1),
+    "a size": lambda store: store.size(keys.RECORDS),
+    "opening": lambda store: store.open(),
+    "the leader": presence.leader,
+    "the services": health.services,
+    "the health": health.health,
+}
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)

@@ -187,3 +187,8 @@ async def test_a_service_that_restarts_at_its_address_replaces_its_former_self(s
     presence.beat(store, former, 1000)
     presence.beat(store, other, 1000)
     assert presence.beat(store, restarted, 1000) == [other, restarted]
+
+
+async def test_a_service_learns_its_own_address_on_the_way_to_redis(store):
+    is_tcp = "host" in store.client.connection_pool.connection_kwargs
+    assert await store.local_host() == ("127.0.0.1" if is_tcp else None)

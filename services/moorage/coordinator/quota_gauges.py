@@ -24,7 +24,8 @@ def quota_gauges(
     async def samples() -> list[Sample]:
         # A leader that is stuck in a cycle still has figures worth showing.
         with contextlib.suppress(TimeoutError, Refused):
-            await asyncio.wait_for(refresh(), _REFRESH_SECONDS)
+            async with asyncio.timeout(_REFRESH_SECONDS):
+                await refresh()
         return list(samples_of(quota.tree))
 
     gauges = QuotaGauges(

@@ -64,7 +64,11 @@ class MaintenanceApi:
         stub = self.services.stub(service.address, InspectionStub)
         call = stub.Check(pb.CheckRequest())
         try:
-            while response := await asyncio.wait_for(call.read(), _SECONDS_A_STEP):
+            while True:
+                async with asyncio.timeout(_SECONDS_A_STEP):
+                    response = await call.read()
+                if not response:
+                    return
                 yield response
         except TimeoutError:
             yield pb.CheckResponse(incomplete=f"it said nothing for {_SECONDS_A_STEP:g} s")

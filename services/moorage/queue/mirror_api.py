@@ -42,7 +42,7 @@ class MirrorApi:
         response = pb.LeadResponse(leads=True, seconds=mirror.TERM_SECONDS)
         with _term_refusals():
             if request.renew:
-                await mirror.renew_term(self._store, request.term.id)
+                await mirror.renew_term(self._store, request.term.id, response.seconds)
                 return response
             optional = [*map(kind_named, request.optional_kinds)]
             response.applied_kinds.extend(await mirror.applied_kinds(self._store, optional))

@@ -52,7 +52,7 @@ async def audit_nodes(store: Connection) -> AsyncIterator[Step]:
         found = records.decode_stored(stored)
         config, config_order = decode_config(found.manifest).config, found.order
     # In a real cluster, a victim's room is promised before the victim has left it.
-    is_mirror = (await read_mirror(store))[0] is not None
+    is_mirror = await read_mirror(store) is not None
     pods: defaultdict[str, dict[str, _BoundPod]] = defaultdict(dict)
     async for page in steps_of(store, keys.BINDINGS):
         (encoded,) = await read_fields(store, {keys.RECORDS: list(page)})
@@ -101,7 +101,7 @@ async def audit_devices(store: Connection) -> AsyncIterator[Step]:
             holders[obj.kind, obj.key] = {obj.key: cast(ResourceClaim, obj).results}
         await changes.follow()
         yield Step()
-    is_mirror = (await read_mirror(store))[0] is not None
+    is_mirror = await read_mirror(store) is not None
     async for page in steps_of(store, keys.BINDINGS):
         (encoded,) = await read_fields(store, {keys.RECORDS: list(page)})
         for (key, bound), record in zip(page.items(), encoded, strict=True):

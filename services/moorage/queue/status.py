@@ -70,8 +70,8 @@ async def _read_store(
     shown.queues.update(sizes)
     if redis := await health.health(store):
         shown.redis.CopyFrom(pb.RedisStatus(**redis._asdict()))
-    mirror, is_renewed = await read_mirror(store)
-    if mirror:
+    if mirror := await read_mirror(store):
+        is_renewed = await presence.leader(store, presence.BRIDGES) == mirror.term
         response.bridge.leads = is_renewed and mirror.epoch == head.epoch
         # A copy that no bridge follows falls behind the cluster.
         response.bridge.synced = response.bridge.leads and mirror.is_open

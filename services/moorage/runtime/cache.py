@@ -31,7 +31,7 @@ class Cache:
 
     async def load(self) -> None:
         self.position = await log.head(self.store)
-        self.set_mirror((await read_mirror(self.store))[0])
+        self.set_mirror(await read_mirror(self.store))
         async for page in log.snapshot(self.store):
             self.apply(page)
         await self.catch_up()

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.objects.kinds import KINDS
 from moorage.store import keys, log, records
-from moorage.store.connection import Connection, translated_errors
+from moorage.store.connection import Connection, awaiting_redis
 from moorage.store.intake import load_stored
 from moorage.store.keys import PodQueue
 from moorage.store.log import Position
@@ -92,7 +92,7 @@ async def audit_objects(connection: Connection) -> AsyncIterator[Step]:
 async def ticket_pages(connection: Connection, queue: PodQueue) -> AsyncIterator[list[str]]:
     cursor = 0
     while True:
-        with translated_errors():
+        with awaiting_redis():
             cursor, page = await connection.client.zscan(
                 connection.prefix + queue.key, cursor, count=STEP
             )

@@ -26,7 +26,10 @@ _ANY_LIBRARY = "moorage_" + "[0-9a-f]" * 12
 
 
 class Connection:
-    """Never repeats a command: whoever made a write decides what its lost reply means."""
+    """The link to one cluster's keys in Redis.
+
+    It never repeats a command: whoever made a write decides what its lost reply means.
+    """
 
     def __init__(self, url: str, prefix: str) -> None:
         if not _PREFIX.fullmatch(prefix):
@@ -42,7 +45,7 @@ class Connection:
     async def open(self) -> None:
         """Refuses a Redis or a store that cannot be used, and otherwise sets it up if need be."""
         name, source = _library()
-        with translated_errors():
+        with awaiting_redis():
             require_format(await self.client.hget(self.prefix + keys.META, "format"))
             loaded = {each[1].decode() for each in await self.client.function_list(_ANY_LIBRARY)}
             if name not in loaded:
@@ -66,7 +69,10 @@ class Connection:
             await self.client.connection_pool.disconnect()
 
     def master_has_moved(self) -> bool:
-        """Blocks. A master that Sentinel has replaced goes on taking writes, which are lost."""
+        """Asks the Sentinels, blocking, whether they have named another master since last time.
+
+        A master that has been replaced goes on taking writes, which are lost.
+        """
         before = self._master
         if self._sentinels:
             with contextlib.suppress(redis.RedisError):
@@ -74,17 +80,24 @@ class Connection:
         return before not in (None, self._master)
 
     async def local_host(self) -> str | None:
-        """This machine's address on the way to Redis. None for a Unix socket."""
+        """Returns this machine's address on the way to Redis, or None for a Unix socket."""
         pool = self.client.connection_pool
-        with translated_errors():
+        with awaiting_redis():
+            # Only a link that is open knows which master the Sentinels name.
             link = await pool.get_connection()
-        own = link._writer.get_extra_info("sockname")
-        await pool.release(link)
-        return own[0] if isinstance(own, tuple) else None
+            await pool.release(link)
+        if not isinstance(link, redis.asyncio.Connection):
+            return None
+        try:
+            _, probe = await asyncio.open_connection(link.host, link.port)
+        except OSError as error:
+            raise StoreError(f"Redis: {error}") from None
+        with contextlib.closing(probe):
+            return str(probe.get_extra_info("sockname")[0])
 
     async def call(self, function: str, *arguments: Any) -> Any:
         command = self._command(function, arguments)
-        with translated_errors():
+        with awaiting_redis():
             try:
                 return (await self.send(command))[0]
             except redis.ResponseError as error:
@@ -95,7 +108,7 @@ class Connection:
 
     def call_blocking(self, function: str, *arguments: Any) -> Any:
         command = self._command(function, arguments)
-        with translated_errors():
+        with _translated_errors():
             try:
                 return self.blocking.execute_command(*command)
             except redis.ResponseError as error:
@@ -109,7 +122,7 @@ class Connection:
     ) -> tuple[list[Any], Sequence[Any]]:
         """Revisions with their payloads, then the store's format, epoch and latest revision."""
         block = ("BLOCK", int(seconds * 1000)) if seconds else ()
-        with translated_errors():
+        with awaiting_redis():
             streams, meta = await self.send(
                 ("XREAD", "COUNT", count, *block, "STREAMS", self.prefix + keys.LOG, f"{after}-0"),
                 ("HMGET", self.prefix + keys.META, "format", "epoch", "revision"),
@@ -123,27 +136,25 @@ class Connection:
         """A page of a hash, and the next cursor, which is 0 at the end. A field may come twice."""
         # A valid namespace has none of a pattern's special characters.
         match = f"{namespace}/*" if namespace else None
-        with translated_errors():
+        with awaiting_redis():
             cursor, page = await self.client.hscan(self.prefix + table, cursor, match, count)
         return cursor, {field.decode(): value for field, value in page.items()}
 
     async def size(self, table: str) -> int:
         """How many fields a hash has."""
-        with translated_errors():
+        with awaiting_redis():
             return int(await self.client.hlen(self.prefix + table))
 
     async def send(self, *commands: tuple[Any, ...]) -> list[Any]:
-        """One round trip, with the replies as Redis gives them. Raises redis-py's errors.
+        """Makes one round trip, and returns the raw replies. Call it inside `awaiting_redis`.
 
         `execute_command` and pipelines look at each argument in Python, which doubles the cost.
         """
-        pool, task = self.client.connection_pool, asyncio.current_task()
-        assert task is not None
-        cancellations = task.cancelling()
+        pool = self.client.connection_pool
         link = await pool.get_connection()
         try:
             await link.send_packed_command([hiredis.pack_command(each) for each in commands])
-            replies = [await link.read_response() for _ in commands]
+            return [await link.read_response() for _ in commands]
         except redis.ResponseError:
             if len(commands) > 1:
                 # The other replies must not be left for the link's next user.
@@ -151,10 +162,6 @@ class Connection:
             raise
         finally:
             await pool.release(link)
-        # redis-py sends under `wait_for`, which before Python 3.12 can swallow a cancellation.
-        if task.cancelling() > cancellations:
-            raise asyncio.CancelledError
-        return replies
 
     def _command(self, function: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return "FCALL", f"{_library()[0]}_{function}", 1, self.prefix, *arguments
@@ -163,7 +170,7 @@ class Connection:
 def drop_cluster(url: str, prefix: str) -> None:
     """Deletes all keys of one cluster."""
     connection = Connection(url, prefix)
-    with translated_errors(), connection.blocking as client:
+    with _translated_errors(), connection.blocking as client:
         if found := list(client.scan_iter(match=f"{connection.prefix}*", count=1000)):
             client.unlink(*found)
 
@@ -177,7 +184,25 @@ def require_format(stored: bytes | None) -> None:
 
 
 @contextlib.contextmanager
-def translated_errors() -> Iterator[None]:
+def awaiting_redis() -> Iterator[None]:
+    """Goes around every call to Redis on the event loop, and raises its errors as StoreError.
+
+    It also restores a cancellation that redis-py has lost. That library sends under
+    `asyncio.wait_for`, which before Python 3.12 can swallow one.
+    """
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()
+    try:
+        with _translated_errors():
+            yield
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
+
+
+@contextlib.contextmanager
+def _translated_errors() -> Iterator[None]:
     try:
         yield
     except redis.OutOfMemoryError:

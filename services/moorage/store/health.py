@@ -6,7 +6,7 @@ import msgspec
 import redis
 
 from moorage.store import keys
-from moorage.store.connection import STAND_IN_KEY, Connection, translated_errors
+from moorage.store.connection import STAND_IN_KEY, Connection, awaiting_redis
 from moorage.store.errors import UnusableStore
 from moorage.store.keys import PodQueue
 from moorage.store.presence import Registration
@@ -28,7 +28,7 @@ class Health(NamedTuple):
 
 
 async def contents(connection: Connection) -> Contents:
-    with translated_errors():
+    with awaiting_redis():
         nodes, pods, *sizes = await connection.send(
             *(("HLEN", connection.prefix + keys.table_of(kind)) for kind in ("Node", "Pod")),
             *(("ZCARD", connection.prefix + queue.key) for queue in PodQueue),
@@ -38,14 +38,14 @@ async def contents(connection: Connection) -> Contents:
 
 async def services(connection: Connection) -> list[Registration]:
     """As of now, where a heartbeat's list may be half a second old."""
-    with translated_errors():
+    with awaiting_redis():
         alive = await connection.client.zrange(f"{connection.prefix}services", 0, -1)
     return sorted(msgspec.json.decode(description, type=Registration) for description in alive)
 
 
 async def health(connection: Connection) -> Health | None:
     """None for the stand-in, whose INFO has no memory figures, if it has INFO at all."""
-    with translated_errors():
+    with awaiting_redis():
         try:
             info = await connection.client.info()
         except redis.ResponseError:

@@ -9,6 +9,7 @@ FORMAT = 1
 META = "meta"
 LOG = "log"
 LEADER = "leader"
+LEADING_BRIDGE = "bridge"
 TOUCHED = "touched"
 """The objects whose latest change the leader may not have seen, scored by its revision.
 

@@ -37,6 +37,7 @@ class MemoryConnection(Connection):
             "admit": self._write,
             "take": self._take,
             "look": self._look,
+            "lead": self._lead,
         }
         return functions[function](*arguments)
 
@@ -157,6 +158,11 @@ class MemoryConnection(Connection):
                 rank = sum((at, other) < (score, ticket) for other, at in queue.items())
             found.append((len(queue), rank, score, first))
         return found
+
+    def _lead(self, field: str, _key: str, lease: str, *_: Any) -> int:
+        """Grants any lease, since one process has no rivals."""
+        self.tables[keys.META][field] = lease.encode()
+        return 1
 
     def _first(self, queue: dict[str, float], count: int) -> list[str]:
         return [ticket for _, ticket in nsmallest(count, zip(queue.values(), queue, strict=True))]

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from moorage.objects.kinds import KINDS
-from moorage.store import keys, log, records
+from moorage.store import keys, log, presence, records
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreError
 from moorage.store.reading import Reading, read
@@ -20,8 +20,8 @@ TERM_SECONDS = 10.0
 
 _TABLE = keys.objects(MIRROR_KIND)
 _STATE = "state"
-_EXPIRY = "expiry"
-"""Apart from the state, so that a renewal is not logged."""
+_OLD_EXPIRY = MIRROR_KIND, "expiry"
+"""When a term ends that a queue service of the first release renews. It has no lease."""
 MIRROR_REFERENCE = MIRROR_KIND, _STATE
 
 # Making a namespace is part of applying queues, and the coordinator makes Workloads itself.
@@ -35,6 +35,7 @@ class Mirror(Struct, frozen=True):
     """Empty in a dry run."""
     kueue_runs: bool
     term: str
+    """The lease of the bridge that keeps the copy."""
     epoch: str = ""
     """That in which the term began. It ends with it, since the copy may then lack writes."""
     is_open: bool = False
@@ -79,10 +80,8 @@ def mirror_in(reading: Reading) -> Mirror | None:
     return decode_mirror(records.decode_stored(stored).manifest) if stored else None
 
 
-async def read_mirror(connection: Connection) -> tuple[Mirror | None, bool]:
-    """The state, and whether its term is being renewed."""
-    reading = await read(connection, [MIRROR_REFERENCE, (MIRROR_KIND, _EXPIRY)])
-    return mirror_in(reading), _is_renewed(reading)
+async def read_mirror(connection: Connection) -> Mirror | None:
+    return mirror_in(await read(connection, [MIRROR_REFERENCE]))
 
 
 async def read_in_term(
@@ -102,16 +101,18 @@ async def read_in_term(
 
 
 async def begin_term(connection: Connection, wanted: Mirror) -> bool:
-    """False while another term is being renewed. Raises OtherContents."""
+    """Begins a term, and returns False while another bridge leads. Raises OtherContents."""
     epoch = (await log.head(connection)).epoch
-    reading = await read(connection, [MIRROR_REFERENCE, (MIRROR_KIND, _EXPIRY)])
+    reading = await read(connection, [MIRROR_REFERENCE, _OLD_EXPIRY])
     old = mirror_in(reading)
     if old and old.cluster != wanted.cluster:
         raise OtherContents("the store is a copy of another cluster; use an empty one")
-    if old and old.term != wanted.term and _is_renewed(reading):
+    wanted, old_expiry = replace(wanted, epoch=epoch), float(reading.objects.get(_OLD_EXPIRY, 0))
+    if old_expiry > reading.now or not await _lead(connection, wanted, TERM_SECONDS):
         return False
     copied = _copied_kinds(old)
     if applied := await _counts(connection, set(wanted.kinds).difference(copied, _REPLACEABLE)):
+        await _lead(connection, wanted, 0)
         kind, count = min(applied.items())
         raise OtherContents(
             f"the store holds {count:,} of kind {kind} that clients applied, and the cluster's "
@@ -120,15 +121,14 @@ async def begin_term(connection: Connection, wanted: Mirror) -> bool:
     former = await _counts(connection, copied.difference(wanted.kinds, _REPLACEABLE))
     transaction = Transaction()
     transaction.expect(_TABLE, _STATE, reading.objects.get(MIRROR_REFERENCE))
-    transaction.expect(_TABLE, _EXPIRY, reading.objects.get((MIRROR_KIND, _EXPIRY)))
-    transaction.set(_TABLE, _EXPIRY, records.encode(reading.now + TERM_SECONDS))
-    _put(transaction, replace(wanted, epoch=epoch, former_kinds=tuple(former)))
+    transaction.expect(keys.META, presence.BRIDGES.field, wanted.term.encode())
+    _put(transaction, replace(wanted, former_kinds=tuple(former)))
     return not (await transaction.write(connection)).conflicts
 
 
 async def applied_kinds(connection: Connection, kinds: Iterable[str]) -> list[str]:
     """Those of the kinds that have objects which clients applied, and which a copy would lose."""
-    mirror, _ = await read_mirror(connection)
+    mirror = await read_mirror(connection)
     return [*await _counts(connection, set(kinds).difference(_copied_kinds(mirror), _REPLACEABLE))]
 
 
@@ -138,14 +138,10 @@ def withheld_kinds(optional: Iterable[str], applied: Iterable[str]) -> list[str]
     return [kind for kind in optional if KINDS[kind].group in groups and kind not in _REPLACEABLE]
 
 
-async def renew_term(connection: Connection, term: str, seconds: float = TERM_SECONDS) -> None:
-    """With 0 seconds another bridge may take over at once. Raises TermOver."""
-    while True:
-        current = await read_in_term(connection, term)
-        transaction = current.transaction()
-        transaction.set(_TABLE, _EXPIRY, records.encode(current.reading.now + seconds))
-        if not (await transaction.write(connection)).conflicts:
-            return
+async def renew_term(connection: Connection, term: str, seconds: float) -> None:
+    """Renews a term's lease. With 0 seconds another may take over at once. Raises TermOver."""
+    if not await _lead(connection, (await read_in_term(connection, term)).mirror, seconds):
+        raise TermOver("another bridge leads")
 
 
 async def open_term(connection: Connection, term: str) -> None:
@@ -157,8 +153,9 @@ async def open_term(connection: Connection, term: str) -> None:
         raise StoreError("the term has changed; try again")
 
 
-def _is_renewed(reading: Reading) -> bool:
-    return float(reading.objects.get((MIRROR_KIND, _EXPIRY), 0)) > reading.now
+async def _lead(connection: Connection, mirror: Mirror, seconds: float) -> bool:
+    term, epoch = mirror.term, mirror.epoch
+    return await presence.acquire(connection, term, "", term, epoch, presence.BRIDGES, seconds)
 
 
 def _put(transaction: Transaction, mirror: Mirror) -> None:

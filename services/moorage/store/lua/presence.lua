@@ -1,4 +1,4 @@
--- Which services are alive, and which coordinator leads.
+-- Which services are alive, and which coordinator and which bridge lead.
 
 local SHORTEST_LOG = 32
 
@@ -31,26 +31,29 @@ local function beat(keys, args)
   return redis.call('ZRANGE', services, 0, -1)
 end
 
--- Arguments: the lease; the one it replaces, or '-' only to renew it; the holder's address; its
--- milliseconds to live, where 0 gives it up; and, unless it is only renewed, the epoch of the
--- holder's copy. Returns 1 if that lease now leads.
+-- Arguments: the election's field and key; the lease; the one it replaces, or '-' only to renew it;
+-- its holder; its milliseconds to live, where 0 gives it up; and, unless it is only renewed, the
+-- epoch of the holder's copy. Returns 1 if that lease now leads.
 --
--- Expiry only lets another coordinator take over. Until one does, the lease stays good.
+-- Expiry only lets another take over. Until one does, the lease stays good.
 local function lead(keys, args)
   local refused = refusal(keys[1], '')
   if refused then return refused end
-  local meta, leader = keys[1] .. 'meta', keys[1] .. 'leader'
-  local held, epoch = unpack(redis.call('HMGET', meta, 'lease', 'epoch'))
-  if args[2] ~= '-' and args[5] ~= epoch then return 0 end
-  if held ~= args[1] then
-    local may_take = args[2] ~= '-' and (held == args[2] or redis.call('EXISTS', leader) == 0)
+  local field, key, lease, previous, holder, milliseconds, its_epoch = unpack(args)
+  local meta, leader = keys[1] .. 'meta', keys[1] .. key
+  local held, epoch = unpack(redis.call('HMGET', meta, field, 'epoch'))
+  if previous ~= '-' and its_epoch ~= epoch then return 0 end
+  if held ~= lease then
+    local may_take = previous ~= '-' and (held == previous or redis.call('EXISTS', leader) == 0)
     if not may_take then return 0 end
-    redis.call('HSET', meta, 'lease', args[1], 'take', 0)
+    redis.call('HSET', meta, field, lease)
+    -- Each coordinator's lease numbers its takes anew.
+    if field == 'lease' then redis.call('HSET', meta, 'take', 0) end
   end
-  if args[4] == '0' then
+  if milliseconds == '0' then
     redis.call('DEL', leader)
   else
-    redis.call('SET', leader, args[3], 'PX', args[4])
+    redis.call('SET', leader, holder, 'PX', milliseconds)
   end
   return 1
 end
