@@ -4,7 +4,7 @@ SEED ?= 1
 FAULTS ?= 200
 SEEDS ?= 10000
 BENCH ?= versus costs workers growth full steady latency sampling parked quota queued gang packing \
-	stalls kubernetes console
+	stalls kubernetes bridge console
 PROGRAMS := redis-server jaeger prometheus grpcurl docker-compose etcd \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3
 
@@ -21,6 +21,7 @@ help:
 	@echo "make console  serve the web console for that cluster, with queues and waiting jobs"
 	@echo "make test     run the tests; ARGS='tests/config -x' goes to pytest"
 	@echo "make bench    repeat the figures of docs/performance.md; BENCH='costs steady' picks some"
+	@echo "              BENCH=versus is the comparison with kube-scheduler, which needs make tools"
 	@echo "make races    cross features with races in one process, and check the promises; SEEDS=5000"
 	@echo "make plans    hold moorage plan against Kubernetes, brute force and simulate"
 	@echo "make chaos    kill, pause and cut off real processes under load; SEED=1 FAULTS=200"
@@ -44,7 +45,7 @@ test: .venv/.installed-dev redis
 
 bench: .venv/.installed-bench redis
 	@status=0; for name in $(BENCH); do \
-		echo; echo "python -m benchmarks.$$name"; $(BIN)/python -m benchmarks.$$name || status=1; \
+		echo; echo "python -m benchmarks.$$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; \
 	done; exit $$status
 
 races: .venv/.installed-dev

@@ -5,11 +5,12 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+
+import psutil
 
 from benchmarks.generated import applications, mixed_nodes
-from benchmarks.rig import ROLES, Rig, print_table, rig
+from benchmarks.rig import ROLES, print_table, rig
 
 NODES, APPLICATIONS, REPLICAS, RESTARTS = 5000, 5000, 30, 3
 
@@ -21,21 +22,23 @@ def _serves(worker: subprocess.Popen) -> bool:
     return b" nodes as one of " in line
 
 
-@contextmanager
-def serving_worker(cluster: Rig) -> Iterator[float]:
-    """Starts a worker, and gives the seconds until it has taken up its first batch.
+def print_restarts(redis_url: str, probe: Callable[[], None]) -> None:
+    """Starts a worker beside the only one, and times it until it has taken up its first batch.
 
-    It is killed afterwards, and the next one starts at once, as after a crash.
+    It is then killed, and the next one starts at once, as after a crash. `probe` binds a pod.
     """
-    command = sys.executable, "-m", "moorage", "worker", "--redis", cluster.cluster.redis_url
-    start = time.perf_counter()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=0) as worker:
-        try:
-            while not select.select([worker.stderr], [], [], 0.2)[0] or not _serves(worker):
-                cluster.probe()
-            yield time.perf_counter() - start
-        finally:
-            worker.kill()
+    command = sys.executable, "-m", "moorage", "worker", "--redis", redis_url
+    for _ in range(RESTARTS):
+        start = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=0) as worker:
+            try:
+                while not select.select([worker.stderr], [], [], 0.2)[0] or not _serves(worker):
+                    probe()
+                seconds = time.perf_counter() - start
+                cpu = sum(psutil.Process(worker.pid).cpu_times()[:2])
+            finally:
+                worker.kill()
+        print(f"a second worker served after {seconds:.1f} s, and {cpu:.1f} s of CPU", flush=True)
 
 
 if __name__ == "__main__":
@@ -50,6 +53,4 @@ if __name__ == "__main__":
         print_table(["Running pods", *(f"{role}, MiB" for role in ROLES), "In all"], [row])
     with rig(workers=1) as cluster:
         cluster.load([*nodes, *pods])
-        for _ in range(RESTARTS):
-            with serving_worker(cluster) as seconds:
-                print(f"a second worker served after {seconds:.1f} s", flush=True)
+        print_restarts(cluster.cluster.redis_url, cluster.probe)

@@ -53,7 +53,7 @@ def applications(count: int, replicas: int, rng: random.Random) -> list[Manifest
     """Their pods, shuffled. Each application has a rule that selects its own pods."""
     pods = []
     for app in (f"app-{index}" for index in range(count)):
-        rule, size = _rule(app, rng), (rng.randint(1, 8) * 50, rng.randint(1, 8) * 128)
+        rule, size = rule_for(app, rng), (rng.randint(1, 8) * 50, rng.randint(1, 8) * 128)
         for replica in range(replicas):
             made = pod(f"{app}-{replica}", *size)
             made["metadata"]["labels"] = {"app": app}
@@ -63,19 +63,24 @@ def applications(count: int, replicas: int, rng: random.Random) -> list[Manifest
     return pods
 
 
-def _rule(app: str, rng: random.Random) -> Manifest:
+def rule_for(app: str, rng: random.Random) -> Manifest:
+    return rng.choice([*rules(app).values()])
+
+
+def rules(app: str) -> dict[str, Manifest]:
+    """Parts of a pod's spec, each with a rule that selects the pods of this application."""
     by_host = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOST}
     near = {"weight": 1, "podAffinityTerm": by_host}
-    spreads = (
-        by_host | {"topologyKey": ZONE, "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"},
-        by_host | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"},
-    )
-    affinities = (
-        {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [by_host]}},
-        {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [near]}},
-    )
-    rules = [{"topologySpreadConstraints": [each]} for each in spreads]
-    return rng.choice([*rules, *({"affinity": each} for each in affinities)])
+    hard = by_host | {"topologyKey": ZONE, "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}
+    soft = by_host | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [by_host]}
+    together = {"preferredDuringSchedulingIgnoredDuringExecution": [near]}
+    return {
+        "hard-spread": {"topologySpreadConstraints": [hard]},
+        "soft-spread": {"topologySpreadConstraints": [soft]},
+        "anti-affinity": {"affinity": {"podAntiAffinity": apart}},
+        "soft-affinity": {"affinity": {"podAffinity": together}},
+    }
 
 
 def manifest(kind: str, name: str, spec: Manifest, **labels: str) -> Manifest:

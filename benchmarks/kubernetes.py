@@ -18,23 +18,34 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from benchmarks.generated import Manifest, node, pod
+from benchmarks.rig import ROLES, require_programs
 from moorage.local.cluster import LocalCluster
 from tests.support.control_plane import ControlPlane, eventually
 from tests.support.programs import ROOT
 
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kubectl", "openssl", "redis-server")
+"""The programs that a benchmark on a real API server needs."""
 _CONNECTIONS = 8
 _PATIENCE = 120
 # One request deletes all pods between the two rounds, and must end in time.
 _FLAGS = ("--delete-collection-workers=8", f"--request-timeout={_PATIENCE}s")
+_JSON, _MERGE_PATCH = "application/json", "application/merge-patch+json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 Processes = dict[str, list[int]]
 """Process ids, by the name under which their time is reported."""
 Start = Callable[[ControlPlane], AbstractContextManager[Processes]]
+
+
+class Call(NamedTuple):
+    method: str
+    path: str
+    body: Manifest
 
 
 @dataclass
@@ -56,19 +67,22 @@ def kube_scheduler(plane: ControlPlane) -> Iterator[Processes]:
     plane.stop("scheduler")
 
 
+def start_bridge(plane: ControlPlane, cluster: LocalCluster) -> int:
+    """Returns its process id."""
+    return plane.spawn(
+        "bridge",
+        *(sys.executable, "-m", "moorage", "bridge"),
+        f"--server={cluster.wait_ready().server}",
+        f"--kubeconfig={plane.bridge_kubeconfig()}",
+        f"--config={ROOT}/deploy/kubernetes/base/profiles.yaml",
+        "--qps=0",
+    ).pid
+
+
 @contextmanager
 def moorage(plane: ControlPlane) -> Iterator[Processes]:
     with LocalCluster(data_dir=plane.folder / "moorage") as cluster:
-        bridge = plane.spawn(
-            "bridge",
-            *(sys.executable, "-m", "moorage", "bridge"),
-            f"--server={cluster.wait_ready().server}",
-            f"--kubeconfig={plane.bridge_kubeconfig()}",
-            f"--config={ROOT}/deploy/kubernetes/base/profiles.yaml",
-            "--qps=0",
-        )
-        roles = ("queue", "coordinator", "worker", "redis")
-        yield {"bridge": [bridge.pid]} | {role: cluster.pids[role] for role in roles}
+        yield {"bridge": [start_bridge(plane, cluster)]} | {r: cluster.pids[r] for r in ROLES}
         plane.stop("bridge")
 
 
@@ -78,19 +92,27 @@ def connect(plane: ControlPlane) -> closing[http.client.HTTPSConnection]:
     )
 
 
-def create(plane: ControlPlane, path: str, manifests: list[Manifest]) -> None:
-    headers = {"Authorization": f"Bearer {plane.token}", "Content-Type": "application/json"}
+def send(plane: ControlPlane, calls: list[Call], accept: str = _JSON) -> list[bytes]:
+    """Makes the calls, several at a time, and returns their replies in order."""
+    headers, replies = {"Authorization": f"Bearer {plane.token}", "Accept": accept}, {}
 
-    def send(first: int) -> None:
+    def send_share(first: int) -> None:
         with connect(plane) as connection:
-            for manifest in manifests[first::_CONNECTIONS]:
-                connection.request("POST", path, json.dumps(manifest).encode(), headers)
+            for index in range(first, len(calls), _CONNECTIONS):
+                method, path, body = calls[index]
+                media = {"Content-Type": _MERGE_PATCH if method == "PATCH" else _JSON}
+                connection.request(method, path, json.dumps(body).encode(), headers | media)
                 reply = connection.getresponse()
-                text = reply.read()
-                assert reply.status == 201, text
+                replies[index] = reply.read()
+                assert reply.status in (200, 201), replies[index]
 
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        list(pool.map(send, range(_CONNECTIONS)))
+        list(pool.map(send_share, range(_CONNECTIONS)))
+    return [replies[index] for index in range(len(calls))]
+
+
+def create(plane: ControlPlane, path: str, manifests: list[Manifest]) -> None:
+    send(plane, [Call("POST", path, each) for each in manifests])
 
 
 def bindings(plane: ControlPlane, path: str, version: str) -> Generator[str, None, None]:
@@ -160,6 +182,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=5000)
     size = parser.parse_args()
+    require_programs(*CONTROL_PLANE, "kube-scheduler")
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), *_FLAGS) as plane:
         create(plane, "/api/v1/nodes", [node(f"node-{index}") for index in range(size.nodes)])
         theirs = measure(plane, "default-scheduler", kube_scheduler, size.pods)

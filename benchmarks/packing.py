@@ -41,6 +41,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", default=TRACE, help="has the CSV files")
     folder = parser.parse_args().folder
+    if folder == TRACE and not folder.exists():
+        print(
+            "skipped: it needs the folder of the openb trace, from github.com/alibaba/clusterdata"
+        )
+        return
     nodes, pods = (
         list(csv.DictReader((folder / f"openb_{name}.csv").read_text().splitlines()))
         for name in ("node_list_all_node", "pod_list_default")

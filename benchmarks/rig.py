@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import shutil
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -105,6 +107,15 @@ class Rig:
 def rig(workers: int = 2) -> Iterator[Rig]:
     with LocalCluster(workers) as cluster, cluster.client() as client:
         yield Rig(cluster, client)
+
+
+def require_programs(*names: str) -> None:
+    """Ends the benchmark before it has begun, unless all of these are on PATH."""
+    if missing := [name for name in names if not shutil.which(name)]:
+        sys.exit(
+            f"This benchmark needs {', '.join(missing)}. Run `make tools` first. It installs them "
+            "into .tools/bin, which `make bench` puts on PATH."
+        )
 
 
 def print_table(headings: list[str], rows: Iterable[Iterable[Any]]) -> None:

@@ -49,6 +49,7 @@ class ControlPlane:
         self.token, self._scheduler_token = secrets.token_hex(16), secrets.token_hex(16)
         self.port, self._etcd_port, self._peer_port = free_port(), free_port(), free_port()
         self.url = f"https://127.0.0.1:{self.port}"
+        self.etcd_address = f"127.0.0.1:{self._etcd_port}"
         self.certificate = folder / "apiserver.crt"
         self._key = folder / "apiserver.key"
         self._apiserver_flags = apiserver_flags
@@ -108,7 +109,7 @@ class ControlPlane:
             headers={"Authorization": f"Bearer {self.token}", "Content-Type": media},
         )
         try:
-            with self._opener.open(request, timeout=PATIENCE_SECONDS) as reply:
+            with self.opener.open(request, timeout=PATIENCE_SECONDS) as reply:
                 is_json = reply.headers.get_content_type() == "application/json"
                 return json.load(reply) if is_json else reply.read().decode()
         except urllib.error.HTTPError as error:
@@ -167,7 +168,7 @@ class ControlPlane:
         self.spawn(
             "apiserver",
             "kube-apiserver",
-            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            f"--etcd-servers=http://{self.etcd_address}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
@@ -202,20 +203,31 @@ class ControlPlane:
             "--kube-api-burst=1000",
         )
 
-    def start_scheduler(self, *flags, **settings):
-        """Starts kube-scheduler as its usual user, with no limit on the rate of its requests."""
+    def start_scheduler(self, *flags, rate_limit=None, metrics_port=0, **settings):
+        """Starts kube-scheduler as its usual user.
+
+        `rate_limit` has the `qps` and `burst` of its requests, which otherwise have no limit. It
+        serves /metrics on `metrics_port`, with the API server's certificate.
+        """
         kubeconfig = self._write_kubeconfig("scheduler", self._scheduler_token)
         file = self.folder / "scheduler.json"
         document = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
-            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": -1},
+            "clientConnection": {"kubeconfig": str(kubeconfig), **(rate_limit or {"qps": -1})},
             **settings,
         }
         file.write_text(json.dumps(document))
         program = require_program("kube-scheduler")
-        self.spawn("scheduler", program, f"--config={file}", "--secure-port=0", *flags)
+        serving = (
+            f"--secure-port={metrics_port}",
+            "--bind-address=127.0.0.1",
+            f"--tls-cert-file={self.certificate}",
+            f"--tls-private-key-file={self._key}",
+            "--authorization-always-allow-paths=/metrics",
+        )
+        self.spawn("scheduler", program, f"--config={file}", *serving, *flags)
 
     def _make_credentials(self):
         key = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", self._key]
@@ -229,7 +241,7 @@ class ControlPlane:
         )
         self.kubeconfig = self._write_kubeconfig("admin", self.token)
         self.tls = ssl.create_default_context(cafile=self.certificate)
-        self._opener = urllib.request.build_opener(
+        self.opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self.tls)
         )
 

@@ -1,0 +1,1 @@
+"""Moorage beside kube-scheduler, on empty clusters and on full ones."""
