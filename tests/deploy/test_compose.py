@@ -166,4 +166,9 @@ def test_the_images_build_step_compiles_the_kernels(tmp_path, monkeypatch):
     [code] = re.findall(r'^RUN python -c "(.*)"$', DOCKERFILE, re.MULTILINE)
     monkeypatch.setenv("MOORAGE_CACHE_DIR", str(tmp_path))
     subprocess.run([sys.executable, "-c", code], check=True)
-    assert list(tmp_path.rglob("*.nbc"))
+    compiled = set(tmp_path.rglob("*.nbc"))
+    assert compiled
+    # A worker imports fewer kernels than that step does.
+    worker = "import moorage.worker.service, moorage.cluster.kernel as k; k.load_kernels()"
+    subprocess.run([sys.executable, "-c", worker], check=True)
+    assert set(tmp_path.rglob("*.nbc")) == compiled

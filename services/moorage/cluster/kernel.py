@@ -83,10 +83,16 @@ def load_kernels() -> None:
 
 
 def _cache_folder(kernels: list[_Kernel], numba_version: str) -> Path:
-    sources = sorted({declared.function.__code__.co_filename for declared in kernels})
+    """It is named after all of Moorage's kernels, and not just those that have been imported.
+
+    So what one process has compiled, as when an image is built, serves every kind of service.
+    """
+    sources = {*Path(__file__).parents[1].rglob("*.py")}
+    sources |= {Path(declared.function.__code__.co_filename) for declared in kernels}
     digest = hashlib.sha256(f"{numba_version} {sys.version} {_TYPES}".encode())
-    for source in sources:
-        digest.update(Path(source).read_bytes())
+    for text in map(Path.read_bytes, sorted(sources)):
+        if b"@kernel(" in text:
+            digest.update(text)
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     root = Path(os.environ.get("MOORAGE_CACHE_DIR") or Path(caches, "moorage"))
     folder = root / f"kernels-{digest.hexdigest()[:16]}"
