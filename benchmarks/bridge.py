@@ -39,6 +39,8 @@ from tests.support.control_plane import ControlPlane
 
 _PATIENCE = 1200
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
+# With it the API server holds every pod twice, and takes over 14 GiB. Its etcd serves lists anyway.
+_NO_POD_CACHE = "--watch-cache-sizes=pods#0"
 _NEW_PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -169,7 +171,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.folder or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
-        with ControlPlane(folder) as plane:
+        with ControlPlane(folder, _NO_POD_CACHE) as plane:
             plane.request("DELETE", _NEW_PODS, {"gracePeriodSeconds": 0})
             if not count(plane, "/api/v1/nodes"):
                 start = time.perf_counter()
