@@ -4,9 +4,12 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from moorage.bridge.errors import ClusterError
 from moorage.cli.snapshot import save_snapshot
+from moorage.objects.decode import decode, encode
+from moorage.objects.settings_hash import SETTINGS_HASH
 from tests.support.api_proxy import failure
 from tests.support.manifests import container, controller, manifest, node, pod
 from tests.support.programs import ROOT
@@ -118,3 +121,47 @@ def test_a_file_that_cannot_be_written_is_refused_before_the_cluster_is_read(
 ):
     arguments = "snapshot", tmp_path / name, "--kubeconfig", tmp_path / "none"
     assert f"{tmp_path / name}: {problem}" in moorage(*arguments, status=2).stderr
+
+
+SETTINGS = """
+serviceAccountName: web
+hostPID: false
+securityContext: {runAsNonRoot: true}
+initContainers: [{name: first, image: "registry.example:5000/first", tty: false}]
+containers:
+- name: main
+  image: main:1
+  args: [a, ""]
+  ports: [{name: http, containerPort: 80}]
+  env:
+  - {name: A, value: ""}
+  - {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  - {name: C, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}
+  - {name: D, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1024Ki}}}
+  livenessProbe: {httpGet: {port: http}, initialDelaySeconds: 0}
+  readinessProbe: {grpc: {port: 80}, periodSeconds: 3}
+  startupProbe: {exec: {command: [ls]}}
+  lifecycle: {preStop: {httpGet: {port: 80}}}
+  securityContext: {allowPrivilegeEscalation: false, capabilities: {}}
+  volumeMounts: [{name: a, mountPath: /a, readOnly: false}]
+volumes:
+- {name: a, emptyDir: {sizeLimit: 1024Mi}}
+- {name: b}
+- {name: c, hostPath: {path: /c}}
+- {name: d, secret: {secretName: d}}
+- {name: e, projected: {sources: [{serviceAccountToken: {path: token}}]}}
+- {name: f, downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}}
+"""
+
+
+def test_the_api_servers_defaults_do_not_change_the_hash_of_a_template(plane):
+    def hash_of(document):
+        return decode(document, pytest.fail).metadata.annotations[SETTINGS_HASH]
+
+    given = controller("Deployment", "settings", pod_spec=yaml.safe_load(SETTINGS))
+    arguments = "create", "--dry-run=server", "-o", "json", "-f", "-"
+    stored = json.loads(plane.kubectl(*arguments, input=json.dumps(given)))
+
+    assert hash_of(stored) == hash_of(given) == hash_of(json.loads(encode(decode(given, print))))
+    stored["spec"]["template"]["spec"]["containers"][0]["livenessProbe"]["periodSeconds"] = 5
+    assert hash_of(stored) != hash_of(given)

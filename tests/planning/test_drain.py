@@ -188,6 +188,49 @@ def test_earlier_failures_and_a_queued_jobs_evictions_count_towards_its_limit(pl
     assert [each.partition(":")[0] for each in warnings] == ["Job default/etl", "Job default/train"]
 
 
+DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget"}]}
+UNCLEAN = {"onExitCodes": {"operator": "NotIn", "values": [0]}}
+
+
+def test_a_pod_failure_policy_decides_whether_an_eviction_ends_a_job(planner):
+    def job(name, limit, *rules):
+        return m.controller("Job", name, 1, backoffLimit=limit, podFailurePolicy={"rules": rules})
+
+    excuses, ends = DISRUPTED | {"action": "Ignore"}, UNCLEAN | {"action": "FailJob"}
+    jobs = [job("excused", 0, excuses, ends), job("ended", 9, ends, excuses), job("counted", 0)]
+    pods = [running(each["metadata"]["name"], "n1", kind="Job")[0] for each in jobs]
+
+    warnings = planner.ask("drain", [*nodes(2), *pods, *jobs], "--nodes", "n1")["warnings"]
+
+    assert sorted(warnings) == [
+        "Job default/counted: loses more pods than its backoffLimit allows, and so fails",
+        "Job default/ended: fails, since an evicted pod meets the FailJob rule of its "
+        "podFailurePolicy",
+    ]
+
+
+@pytest.mark.parametrize("question", ["drain", "outage"])
+@pytest.mark.parametrize(
+    ("kind", "spec", "refused"),
+    [
+        ("ResourceQuota", {"hard": {"pods": "3"}}, 0),
+        ("ResourceQuota", {"hard": {"pods": "2"}}, 1),
+        ("LimitRange", {"limits": [{"type": "Container", "min": {"cpu": "2"}}]}, 2),
+    ],
+)
+def test_a_pod_without_its_controller_is_replaced_only_within_its_namespaces_limits(
+    planner, question, kind, spec, refused
+):
+    pods = running("web", "n1", "n1", "n2")[:3]
+
+    answer = planner.ask(
+        question, [*nodes(2), m.manifest(kind, "team", spec=spec), *pods], "--nodes", "n1"
+    )
+
+    assert waiting(answer) == ["web"] * refused
+    assert all("cannot make it" in reason for reason in answer["reasons"].values())
+
+
 def test_moves_follow_a_deployment_whose_replica_set_is_not_given(planner):
     pod = m.dumped(
         m.pod("web-7d9-x", 1, node="n1", labels={"app": "web"}, owner="ReplicaSet/web-7d9")

@@ -15,6 +15,10 @@ FULL = [*nodes(2), app("web", 2, 4, strategy=SURGES)]
 WEB = ["Deployment/web"]
 PORT = {"containers": [m.container(ports=[{"containerPort": 80, "hostPort": 80}])]}
 ONLY_PODS = [*nodes(1), m.dumped(m.pod("web-7d9-x", 1, node="n1", owner="ReplicaSet/web-7d9"))]
+NEW = [app("web", 1)]
+BARE_NODE = m.manifest("Node", "n1", labels={"pool": "new"})
+ONE_POD = nodes(1) + running("db", "n1")
+EVICTS = m.taint("gone", effect="NoExecute")
 POD_SET = {"name": "main", "count": 2, "template": {"spec": {"containers": [m.container(cpu=4)]}}}
 
 
@@ -22,6 +26,16 @@ def autoscaler(least, most):
     target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
     spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": most}
     return m.manifest("HorizontalPodAutoscaler", "web", spec=spec)
+
+
+def ailing(condition, status):
+    node = m.node("n1")
+    node["status"]["conditions"] = [{"type": condition, "status": status}]
+    return node
+
+
+def tolerant():
+    return nodes(1) + running("db", "n1", tolerations=[m.toleration("gone")])
 
 
 CASES = {
@@ -94,6 +108,20 @@ CASES = {
         [],
         ["Workload/train"],
     ),
+    "a node is not ready, and lacks its taint": ([ailing("Ready", "False")], NEW, ["web"], []),
+    "or is short of disk": ([ailing("DiskPressure", "True")], NEW, ["web"], []),
+    "and is relabelled": ([ailing("Ready", "False")], [BARE_NODE, *NEW], ["web"], []),
+    "or is well": ([ailing("Ready", "True")], NEW, [], []),
+    "a new taint evicts": (ONE_POD, nodes(1, taints=[EVICTS]), ["db"], []),
+    "so does a node that is no longer ready": (ONE_POD, [ailing("Ready", "False")], ["db"], []),
+    "the evicted pod has another node": (
+        [*ONE_POD, m.node("n2")],
+        nodes(1, taints=[EVICTS]),
+        [],
+        [],
+    ),
+    "it tolerates the taint": (tolerant(), nodes(1, taints=[EVICTS]), [], []),
+    "a taint that only repels": (ONE_POD, nodes(1, taints=[m.taint("own")]), [], []),
     "a class is missing": (nodes(1), [app("web", 1, priorityClassName="gone")], [], WEB),
     "a ResourceQuota is used up": (
         [*nodes(2), m.manifest("ResourceQuota", "team", spec={"hard": {"pods": "2"}})],
@@ -118,11 +146,30 @@ def test_a_release_fits_only_if_it_rolls_out(planner, cluster, release, pending,
     assert answer["answer"] == ("no" if pending or stuck else "yes")
 
 
-def test_a_template_that_seems_the_same_may_roll_all_the_same(planner):
+def test_an_unchanged_template_rolls_only_with_restart(planner):
     question = "fits", FULL, "--release", FULL[-1:]
 
-    assert "does not fit if it rolls" in planner.ask(*question)["warnings"][0]
+    assert planner.ask(*question)["answer"] == "yes"
     assert blockers(planner.ask(*question, "--restart")) == WEB
+
+
+def test_a_change_of_only_a_probe_is_rolled_out(planner):
+    probed = m.container(cpu=4, readinessProbe={"tcpSocket": {"port": 80}})
+    release = app("web", 2, 4, strategy=SURGES)
+    release["spec"]["template"]["spec"]["containers"] = [probed]
+
+    assert blockers(planner.ask("fits", FULL, "--release", [release])) == WEB
+
+
+def test_evictions_that_are_not_played_are_named(planner):
+    rule = m.manifest("DeviceTaintRule", "faulty", spec={"deviceSelector": {}, "taint": EVICTS})
+
+    answer = planner.ask("fits", ONE_POD, "--release", [ailing("Ready", "Unknown"), rule])
+    before = planner.ask("fits", [*ONE_POD[1:], ailing("Ready", "False")], "--release", [rule])
+
+    assert answer["answer"] == "unknown"
+    assert blockers(answer) == ["Node/n1", "DeviceTaintRule/faulty"]
+    assert "Node n1: is not ready" in before["warnings"][0]
 
 
 def test_pods_that_wait_only_for_an_autoscalers_maximum_count(planner):

@@ -109,3 +109,18 @@ def test_it_warns_of_a_disk_that_a_terminating_pod_keeps_attached(planner):
 
     assert "default/data: may stay attached" in planner.ask(*question)["warnings"][-1]
     assert "may stay attached" not in str(planner.ask(*question, "--out-of-service")["warnings"])
+
+
+def test_a_pod_failure_policy_makes_a_job_wait_for_its_terminating_pod(planner):
+    job = m.controller("Job", "etl", 1, podFailurePolicy={"rules": []})
+    cluster = [*nodes(2), running("etl", "n1", kind="Job")[0], job]
+
+    assert waiting(planner.ask("outage", cluster, "--nodes", "n1")) == ["etl"]
+
+
+def test_out_of_service_frees_no_pod_that_tolerates_every_taint(planner):
+    cluster = nodes(2) + running("db", "n1", tolerations=[{"operator": "Exists"}])
+
+    answer = planner.ask("outage", cluster, "--nodes", "n1", "--out-of-service")
+
+    assert "for ever" in answer["reasons"]["default/db-0"]

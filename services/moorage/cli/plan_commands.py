@@ -62,7 +62,7 @@ def fits(
     release: Annotated[str, Option(metavar="FILE", help="What is to be applied, or -.")],
     restart: Annotated[
         bool,
-        Option("--restart", help="Roll its controllers even if their templates seem the same."),
+        Option("--restart", help="Roll its controllers even if their templates are unchanged."),
     ] = False,
     *,
     common: Common,

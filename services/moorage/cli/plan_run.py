@@ -66,11 +66,7 @@ class Question:
                 answer = ask(scenario)
             except InvalidInput as error:
                 raise blame(error, self._objects) from None
-        answer.outcome.warnings += [
-            f"{each.kind} {each.key}: even before the change, {each.message}"
-            for each in scenario.state.controllers.stuck()
-            if each.reason == "FailedCreate"
-        ]
+        answer.outcome.warnings += scenario.warnings()
         ignores = self._options.inputs.ignores
         answer.unknown = [each for each in answer.unknown if not ignores(each.kind, "apps")]
         for each in (each for contents in self._read for each in contents.unknown):

@@ -103,6 +103,27 @@ class DaemonSet(Object, frozen=True, kw_only=True):
     spec: DaemonSetSpec = DaemonSetSpec()
 
 
+class ExitCodesRequirement(Model, frozen=True, kw_only=True):
+    container_name: str = ""
+    operator: Annotated[str, one_of("In", "NotIn")]
+    values: tuple[int, ...] = ()
+
+
+class PodConditionPattern(Model, frozen=True, kw_only=True):
+    type: str
+    status: str = ""
+
+
+class PodFailurePolicyRule(Model, frozen=True, kw_only=True):
+    action: Annotated[str, one_of("FailJob", "FailIndex", "Ignore", "Count")]
+    on_exit_codes: ExitCodesRequirement | None = None
+    on_pod_conditions: tuple[PodConditionPattern, ...] = ()
+
+
+class PodFailurePolicy(Model, frozen=True, kw_only=True):
+    rules: tuple[PodFailurePolicyRule, ...] = ()
+
+
 class JobSpec(Model, frozen=True, kw_only=True):
     given_parallelism: Replicas | None = field(default=None, name="parallelism")
     # None lets the pods run until one of them succeeds.
@@ -113,12 +134,18 @@ class JobSpec(Model, frozen=True, kw_only=True):
     max_failed_indexes: Count | None = None
     active_deadline_seconds: int | None = None
     pod_replacement_policy: Annotated[str, one_of("TerminatingOrFailed", "Failed")] = ""
+    pod_failure_policy: PodFailurePolicy | None = None
     suspend: bool = False
     template: PodTemplate = PodTemplate()
 
     @property
     def parallelism(self) -> int:
         return 1 if self.given_parallelism is None else self.given_parallelism
+
+    @property
+    def replaces_only_ended_pods(self) -> bool:
+        """Whether a Terminating pod gets no replacement yet. A podFailurePolicy implies that."""
+        return self.pod_replacement_policy == "Failed" or self.pod_failure_policy is not None
 
 
 class JobCondition(Model, frozen=True, kw_only=True):

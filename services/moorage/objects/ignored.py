@@ -174,7 +174,7 @@ _IGNORED: dict[type[meta.Model], str] = {
         revisionHistoryLimit serviceName""",
     controllers.DaemonSetSpec: "minReadySeconds revisionHistoryLimit",
     autoscaling.HorizontalPodAutoscalerSpec: "behavior metrics targetCPUUtilizationPercentage",
-    controllers.JobSpec: """managedBy manualSelector podFailurePolicy selector successPolicy
+    controllers.JobSpec: """managedBy manualSelector selector successPolicy
         ttlSecondsAfterFinished""",
     operators.JobSetSpec: """coordinator failurePolicy managedBy network startupPolicy
         successPolicy ttlSecondsAfterFinished""",

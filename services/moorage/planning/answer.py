@@ -48,7 +48,7 @@ class Answer:
     is_refused: bool = False
     """Set for a no that no pod or object is to blame for."""
     unknown: list[Blocker] = field(default_factory=list)
-    """Objects that may make pods which the answer has not counted."""
+    """Objects that may make or evict pods which the answer has not counted."""
     counts_waiting_pods: bool = False
     """Whether the pods that waited before had to get a node too."""
     order: list[list[str]] | None = None

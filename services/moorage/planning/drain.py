@@ -17,13 +17,13 @@ from moorage.planning.budgets import Budgets
 from moorage.planning.nodes import (
     NodeType,
     absent_daemons,
-    cordoned,
     daemons_on,
     free_names,
     missing_daemon_sets,
     zone_of,
 )
 from moorage.planning.scenario import Scenario
+from moorage.planning.taints import cordoned
 from moorage.planning.trials import trial
 from moorage.planning.words import count
 

@@ -10,7 +10,6 @@ from moorage.objects.devices import ResourceSlice
 from moorage.objects.errors import InvalidInput, InvalidObject, nearest, quoted
 from moorage.objects.meta import Object, ObjectMeta
 from moorage.objects.node import HOSTNAME, PRICE, ZONE, Node, NodeSpec
-from moorage.objects.rules import Taint
 from moorage.objects.selectors import parse_selector
 from moorage.objects.storage import CSINode
 from moorage.planning.answer import Blocker
@@ -19,7 +18,6 @@ from moorage.planning.scenario import Scenario, is_daemon
 NODE_NAME_KEYS = ("/node", "/nodename", "/hostname")
 """How the keys end of the labels that hold a node's own name."""
 
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 _PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedBy", "DeletionCandidateOf")
 """These describe one machine's state, and not its pool."""
 
@@ -60,15 +58,6 @@ def price_of(node: Node) -> float | None:
         problem = f'{quoted(text)} is not a price; write what an hour costs, such as "0.38"'
         raise InvalidObject(node.subject, f"metadata.annotations[{PRICE}]", problem)
     return price
-
-
-def tainted(node: Node, *taints: Taint) -> Node:
-    added = (taint for taint in taints if taint not in node.spec.taints)
-    return replace(node, spec=replace(node.spec, taints=(*node.spec.taints, *added)))
-
-
-def cordoned(node: Node) -> Node:
-    return tainted(replace(node, spec=replace(node.spec, unschedulable=True)), _CORDON)
 
 
 class NodeType:

@@ -19,21 +19,18 @@ from moorage.objects.ephemeral import pod_of
 from moorage.objects.errors import InvalidInput, quoted
 from moorage.objects.meta import Object
 from moorage.objects.node import ZONE, Node
-from moorage.objects.rules import Taint
 from moorage.objects.scalars import timestamp
 from moorage.objects.shape import PodShape
 from moorage.objects.storage import PersistentVolumeClaim
 from moorage.objects.terms import Role
 from moorage.planning.answer import Answer, Outcome
 from moorage.planning.drain import bound_by_name
-from moorage.planning.nodes import tainted, zone_of
+from moorage.planning.nodes import zone_of
 from moorage.planning.scenario import Scenario
+from moorage.planning.taints import OUT_OF_SERVICE, UNREACHABLE, evicting_taint, tainted
 from moorage.planning.trials import trial
 from moorage.planning.words import count
 
-_UNREACHABLE = "node.kubernetes.io/unreachable"
-_EVICTS = Taint(key=_UNREACHABLE, effect="NoExecute")
-_REPELS = Taint(key=_UNREACHABLE, effect="NoSchedule")
 # The defaults of kube-controller-manager's --unhealthy-zone-threshold and
 # --large-cluster-size-threshold.
 _UNHEALTHY_SHARE, _SMALL_ZONE = 0.55, 50
@@ -42,8 +39,8 @@ _STAYS = "It tolerates an unreachable node for ever, so it is never replaced."
 _RETURNS = "It tolerates an unreachable node, and was put on one."
 _NAMES_NODE = "Its controller's template names the node, so its replacement goes there too."
 _AWAITS_END = (
-    "It stays Terminating, and its Job has podReplacementPolicy Failed, so it makes no other "
-    "until someone marks the node out of service. --out-of-service assumes that."
+    "It stays Terminating, and its Job has podReplacementPolicy Failed or a podFailurePolicy, so "
+    "it makes no other until someone marks the node out of service. --out-of-service assumes that."
 )
 _KEEPS_NAME = (
     "It stays Terminating, and its StatefulSet makes no other until someone marks the node "
@@ -106,18 +103,14 @@ def groups_of(nodes: Sequence[Node], each: str) -> dict[str, list[str]]:
 
 def play_outage(scenario: Scenario, nodes: list[str], options: OutageOptions) -> Outcome:
     cluster, down = scenario.cluster, dict[str, str]()
-    changes: list[Object] = [tainted(scenario.node(name), _REPELS, _EVICTS) for name in nodes]
+    changes: list[Object] = [tainted(scenario.node(name), *UNREACHABLE) for name in nodes]
     evicted: list[AssignedPod] = []
     attached: list[str] = []
     fates: dict[PodShape, str] = {}
     for pod in (pod for name in nodes for pod in scenario.movable_on(name)):
         shape = pod.pod.shape
         if (fate := fates.get(shape)) is None:
-            if bound_by_name(scenario, [pod]):
-                fate = _NAMES_NODE
-            else:
-                fate = "gone" if options.out_of_service else _fate(shape, scenario)
-            fates[shape] = fate
+            fate = fates[shape] = _fate(pod, scenario, options.out_of_service)
         if fate == "gone" or (fate == "lingers" and not shape.owner):
             evicted.append(pod)
         elif fate == "lingers":
@@ -146,18 +139,22 @@ def play_outage(scenario: Scenario, nodes: list[str], options: OutageOptions) ->
     return outcome
 
 
-def _fate(shape: PodShape, scenario: Scenario) -> str:
+def _fate(pod: AssignedPod, scenario: Scenario, out_of_service: bool) -> str:
     """Why such a pod is not replaced, or else whether it "lingers" or is as good as "gone".
 
     A Terminating pod matters to others only through its claims and through required affinity.
     """
-    toleration = next((each for each in shape.tolerations if each.tolerates(_EVICTS)), None)
-    if toleration and toleration.toleration_seconds is None:
+    shape = pod.pod.shape
+    if bound_by_name(scenario, [pod]):
+        return _NAMES_NODE
+    if not evicting_taint([*UNREACHABLE, *[OUT_OF_SERVICE] * out_of_service], shape):
         return _STAYS
+    if out_of_service:
+        return "gone"
     if shape.owner.startswith("StatefulSet/"):
         return _KEEPS_NAME
     top = scenario.state.controllers.in_charge_of(shape.namespace, shape.owner)
-    if isinstance(top, Job) and top.spec.pod_replacement_policy == "Failed":
+    if isinstance(top, Job) and top.spec.replaces_only_ended_pods:
         return _AWAITS_END
     terms = (*shape.terms, *scenario.cluster.pod_index.terms_matching(shape))
     has_claims = shape.claims or shape.has_resource_claims
@@ -182,6 +179,8 @@ def _terminate(assigned: AssignedPod, scenario: Scenario) -> list[Object]:
     ]
     is_given = scenario.state.controllers.in_charge_of(shape.namespace, shape.owner)
     if not is_given and (manifest := remake(pod)):
+        # As from a dump, so that the store takes it. `refused_copies` judges it afterwards.
+        manifest["metadata"].setdefault("resourceVersion", "1")
         made.append(decode(manifest, lambda _: None))
     return made
 

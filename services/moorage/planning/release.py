@@ -11,13 +11,17 @@ from moorage.framework.cycle_state import CycleState
 from moorage.framework.stopwatch import untimed
 from moorage.objects.autoscaling import HorizontalPodAutoscaler
 from moorage.objects.controllers import DaemonSet, Deployment, Job, StatefulSet
+from moorage.objects.devices import DeviceTaintRule
 from moorage.objects.errors import Forbidden
 from moorage.objects.gangs import QUEUE_LABEL
 from moorage.objects.kueue import Workload
 from moorage.objects.meta import Object
+from moorage.objects.node import Node, NodeStatus
+from moorage.objects.rules import Taint
 from moorage.objects.shape import shape_of
 from moorage.planning.answer import Blocker, Outcome
 from moorage.planning.scenario import Scenario
+from moorage.planning.taints import UNREACHABLE, with_condition_taints
 from moorage.plugins.node_ports import clash
 from moorage.store.intake import Item
 
@@ -35,16 +39,18 @@ class Release:
         self._absent = {ref for ref in owners if not scenario.cluster.find(*ref)}
         self._warnings: list[str] = []
         self.items = [self._as_update(each) for each in items]
-        self.unknown = list(self._blind_autoscalers())
+        self.unknown = [*self._blind_autoscalers(), *self._unplayed_evictions()]
 
-    def play(self, items: Sequence[Item] | None = None) -> Outcome:
-        """`items` stand in for its own."""
+    def play(self) -> Outcome:
         scenario = self._scenario
         workloads = scenario.cluster.objects(Workload)
         needing_quota = [key for key, each in workloads.items() if each.admission]
         needing_quota += [key for kind, key in self._objects if kind == Workload.__name__]
+        evicted = [
+            pod for node, taints in self._new_taints() for pod in scenario.evicted_by(node, taints)
+        ]
         try:
-            scenario.play(self.items if items is None else items)
+            scenario.evict(evicted, self.items)
         except Forbidden as error:
             kind, _, key = error.subject.partition(" ")
             problem = ": ".join(filter(None, (error.field, error.problem)))
@@ -60,7 +66,9 @@ class Release:
         return outcome
 
     def _as_update(self, item: Item) -> Item:
-        """Keeps a controller from taking the pods that exist to be the ones that it wants."""
+        """Taints a node for its conditions, and marks a controller that must not adopt old pods."""
+        if isinstance(item, Node):
+            return with_condition_taints(self._with_status(item))
         if not isinstance(item, Deployment | StatefulSet | DaemonSet | Job):
             return item
         if (item.kind, item.key) not in self._absent:
@@ -70,11 +78,34 @@ class Release:
         marked: Item = annotated(item, *mark)
         return marked
 
+    def _with_status(self, node: Node) -> Node:
+        """A manifest without a status keeps the stored one, and so its conditions."""
+        if node.status == NodeStatus() and node.key in self._scenario.cluster.nodes.rows:
+            return replace(node, status=self._scenario.node(node.key).status)
+        return node
+
     def _blind_autoscalers(self) -> Iterator[Blocker]:
         for each in self._objects.values():
             target = target_of(each) if isinstance(each, HorizontalPodAutoscaler) else None
             if target in self._absent and target not in self._objects:
                 yield Blocker(each.kind, each.key, f"Its target {_ABSENT}. Include it.")
+
+    def _new_taints(self) -> Iterator[tuple[str, list[Taint]]]:
+        """For each of its nodes that the cluster has, the taints that it adds."""
+        for node in self.items:
+            if isinstance(node, Node) and node.key in self._scenario.cluster.nodes.rows:
+                old = self._scenario.node(node.key).spec.taints
+                yield node.key, [taint for taint in node.spec.taints if taint not in old]
+
+    def _unplayed_evictions(self) -> Iterator[Blocker]:
+        for node, taints in self._new_taints():
+            if set(taints) & set(UNREACHABLE):
+                yield Blocker("Node", node, "It becomes unreachable. Ask `moorage plan outage`.")
+        for each in self._objects.values():
+            if isinstance(each, DeviceTaintRule) and each.spec.taint.effect == "NoExecute":
+                old = self._scenario.cluster.find(each.kind, each.key)
+                if not (isinstance(old, DeviceTaintRule) and old.spec == each.spec):
+                    yield Blocker(each.kind, each.key, "The pods that it evicts are not counted.")
 
     def _idle(self) -> Iterator[str]:
         """Warnings about the controllers that fit only because they make no pod yet."""

@@ -17,8 +17,11 @@ from moorage.objects.meta import Object
 from moorage.objects.node import Node
 from moorage.objects.pod import MIRROR_ANNOTATION, Pod
 from moorage.objects.policy import PodDisruptionBudget
+from moorage.objects.rules import Taint
 from moorage.planning.answer import Move, Outcome
+from moorage.planning.readmission import refused_copies
 from moorage.planning.stalls import Stalls
+from moorage.planning.taints import evicting_taint, with_condition_taints
 from moorage.scheduler.plan import Decision, Victim
 from moorage.store import keys, records
 from moorage.store.applier import Applier
@@ -32,6 +35,10 @@ Progress = Callable[[str, int, int], None]
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _NOT_REPLACED = "It has no controller that would make it again."
+_ABOUT_TO_EVICT = (
+    "is not ready or has a NoExecute taint, so its pods are about to be evicted; "
+    "the answer counts them as staying"
+)
 _NOT_TRIED = "It has not been tried."
 
 
@@ -68,7 +75,7 @@ class Scenario:
         self._activity = "Placing the pods that wait"
         self.begin()
         self._on_pod, driver.cycles.cache.on_pod = driver.cycles.cache.on_pod, self._note
-        self.play()
+        self.play([new for old in self.nodes() if (new := with_condition_taints(old)) is not old])
         self.begin()
 
     def begin(self) -> None:
@@ -132,6 +139,20 @@ class Scenario:
             and not self.is_static(pod)
         ]
 
+    def evicted_by(self, node: str, taints: Sequence[Taint]) -> list[AssignedPod]:
+        """The node's pods that these taints would evict, at once or after a time."""
+        pods = self.movable_on(node) if any(each.effect == "NoExecute" for each in taints) else ()
+        return [pod for pod in pods if evicting_taint(taints, pod.pod.shape)]
+
+    def warnings(self) -> Iterator[str]:
+        """What was wrong with the cluster before the change, and no answer counts."""
+        for each in self.state.controllers.stuck():
+            if each.reason == "FailedCreate":
+                yield f"{each.kind} {each.key}: even before the change, {each.message}"
+        for node in self.nodes():
+            if self.evicted_by(node.key, node.spec.taints):
+                yield f"{node.subject}: {_ABOUT_TO_EVICT}"
+
     def play(self, items: Sequence[Item] = (), deletions: Sequence[tuple[str, str]] = ()) -> None:
         """Applies a change whole, and lets the cluster settle."""
         asyncio.run(play(self._driver, items, deletions))
@@ -171,11 +192,20 @@ class Scenario:
         moved = {move.pod for move in moves}
         self._stalls.report(outcome, (pod for pod, _ in self._departures if pod.key not in moved))
         outcome.warnings += self._stalls.failing_jobs(self._disrupted)
+        outcome.pending |= dict(refused_copies(self.state, self._copies(), self.manifest))
         waiting = (record.key for record in self.waited_before.values())
         unready = {*self.unready, *waiting}.difference(self.placed, self.unplaced)
         if unready:
             outcome.pending |= dict(self._stalls.out_of_turn(self.placed.values(), unready))
         return outcome
+
+    def _copies(self) -> Iterator[str]:
+        """The new pods that were copied from evicted ones, for want of their controller."""
+        owners = {_owner(record) for record, _ in self._departures}
+        absent = {each for each in owners if not self.state.controllers.in_charge_of(*each)}
+        for record in self._arrivals.values() if absent else ():
+            if _owner(record) in absent and record.key in self.state.pod_keys:
+                yield record.key
 
     def _waiting(self) -> Iterator[PodRecord]:
         for queue in PodQueue:

@@ -6,10 +6,13 @@ from collections.abc import Container, Iterable, Iterator
 from moorage.controllers import Stuck
 from moorage.controllers.jobs import DEFAULT_BACKOFF_LIMIT
 from moorage.controllers.templates import ordinals_of
-from moorage.objects.controllers import Job, StatefulSet
+from moorage.objects.controllers import Job, PodFailurePolicyRule, StatefulSet
 from moorage.planning.answer import Blocker, Outcome
 from moorage.scheduler.state import SchedulerState
 from moorage.store.records import PodRecord
+
+_KILLED = (137, 143)
+"""The exit codes of a container that SIGKILL or SIGTERM ends."""
 
 
 class Stalls:
@@ -39,18 +42,15 @@ class Stalls:
                 outcome.blockers.append(Blocker(each.kind, each.key, sentence))
 
     def failing_jobs(self, evicted: Iterable[PodRecord]) -> Iterator[str]:
-        """Warnings, since an eviction is a failure unless a policy that is not kept excuses it."""
+        """Warns of the Jobs that these evictions end. To a Job, an evicted pod has failed."""
         owners = Counter(
             (pod.key.partition("/")[0], pod.ownership.owner) for pod in evicted if pod.ownership
         )
         for (namespace, owner), number in owners.items():
             kind, _, name = owner.partition("/")
             job = self._state.cluster.find(kind, f"{namespace}/{name}")
-            if isinstance(job, Job) and _fails(job, number):
-                yield (
-                    f"{job.subject}: loses more pods than its backoffLimit allows, and so fails "
-                    "unless its podFailurePolicy ignores disruptions"
-                )
+            if isinstance(job, Job) and (problem := _why_it_fails(job, number)):
+                yield f"{job.subject}: {problem}"
 
     def out_of_turn(
         self, made: Iterable[PodRecord], unready: Container[str]
@@ -75,8 +75,26 @@ class Stalls:
         return stuck.kind, stuck.key, stuck.reason, controller and controller.metadata.generation
 
 
-def _fails(job: Job, evicted: int) -> bool:
+def _why_it_fails(job: Job, evicted: int) -> str:
+    """Empty if it goes on. An evicted pod's exit code is not known, so the worse one counts."""
+    rules = job.spec.pod_failure_policy.rules if job.spec.pod_failure_policy else ()
+    actions = {
+        next((rule.action for rule in rules if _matches_eviction(rule, code)), "Count")
+        for code in _KILLED
+    }
+    if fatal := sorted(actions & {"FailJob", "FailIndex"}):
+        return f"fails, since an evicted pod meets the {fatal[0]} rule of its podFailurePolicy"
     limit, per_index = job.spec.backoff_limit, job.spec.backoff_limit_per_index
     if limit is None and per_index is None:
         limit = DEFAULT_BACKOFF_LIMIT
-    return per_index == 0 or (limit is not None and job.status.failed + evicted > limit)
+    is_over = per_index == 0 or (limit is not None and job.status.failed + evicted > limit)
+    if is_over and "Count" in actions:
+        return "loses more pods than its backoffLimit allows, and so fails"
+    return ""
+
+
+def _matches_eviction(rule: PodFailurePolicyRule, exit_code: int) -> bool:
+    if codes := rule.on_exit_codes:
+        return (exit_code in codes.values) == (codes.operator == "In")
+    conditions = ((each.type, each.status or "True") for each in rule.on_pod_conditions)
+    return ("DisruptionTarget", "True") in conditions
