@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import psutil
+
 from moorage.client import Reference
 from tests.support import gangs as g
 from tests.support import manifests as m
@@ -28,6 +30,11 @@ async def test_backfill_outlives_a_leader_and_the_head_is_told_its_start(cluster
     assert (head.time - since).total_seconds() == 7200 and head.time > datetime.now(UTC)
     assert head.waits_for == ["Job default/run"] and "time limit" in head.assumption
     assert long.time is None and long.waits_for == ["Job default/head"]
+
+    # As when the kernel ends it for lack of memory.
+    (estimating,) = (c for c in psutil.Process().children() if "moorage.estimates" in c.cmdline())
+    estimating.kill()
+    assert await until(estimated) == [head, long]
 
 
 async def test_held_room_outlives_a_leader_and_ends_with_its_units_start(cluster):

@@ -16,7 +16,7 @@ from tests.support import manifests as m
 from tests.support.cluster import until
 from tests.support.maintenance import findings, status_with
 from tests.support.mirror import pods_of, scripted_bridge, victims_of
-from tests.support.stored_format import FOLDER, commands_in, opened
+from tests.support.stored_format import FOLDER, commands_in, keeps, opened
 
 ALL = "queue serving", "coordinator leading", "worker serving"
 RECORDS = {keys.BINDINGS: records.decode_binding, keys.HISTORIES: records.decode_history}
@@ -52,17 +52,6 @@ def rewritten(table, text):
             yield encode(load(kind, manifest)), manifest
         else:
             yield records.encode(OWN_KINDS[kind](manifest)), manifest
-
-
-def keeps(new, old):
-    """Fields may have been added since."""
-    if isinstance(old, dict):
-        return all(name in new and keeps(new[name], value) for name, value in old.items())
-    if isinstance(old, list):
-        return len(new) >= len(old) and (
-            all(map(keeps, new, old)) or sorted(map(str, new)) == sorted(map(str, old))
-        )
-    return new == old
 
 
 def test_the_present_format_has_its_stores():

@@ -36,6 +36,17 @@ def commands_in(path):
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
+def keeps(new, old):
+    """Fields may have been added since."""
+    if isinstance(old, dict):
+        return all(name in new and keeps(new[name], value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) >= len(old) and (
+            all(map(keeps, new, old)) or sorted(map(str, new)) == sorted(map(str, old))
+        )
+    return new == old
+
+
 @asynccontextmanager
 async def opened(url, commands=()):
     """A cluster whose services start on a store that these commands have made."""

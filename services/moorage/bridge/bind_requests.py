@@ -6,7 +6,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Collection
 
-from moorage.bridge.backoff import gather_all
 from moorage.bridge.binding import PodBinder
 from moorage.bridge.binding_cycle import BindingCycle, find_pod
 from moorage.bridge.cache import CachedObject, InformerCache
@@ -14,6 +13,7 @@ from moorage.bridge.claim_writes import ClaimWriter
 from moorage.bridge.devices import DeviceBinder
 from moorage.bridge.errors import BindingAborted
 from moorage.bridge.eviction import Evictor
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.job_writes import JobWriter
 from moorage.bridge.jobs import Outputs, QueuedJobs
 from moorage.bridge.metrics import BridgeMetrics

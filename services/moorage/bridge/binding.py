@@ -2,17 +2,19 @@
 
 import asyncio
 import time
+from functools import partial
 from http import HTTPStatus
 
-from moorage.bridge.backoff import Backoff, gather_all
+from moorage.backoff import Backoff
 from moorage.bridge.binding_cycle import BindingCycle
 from moorage.bridge.cache import CachedObject, InformerCache
 from moorage.bridge.errors import BindingAborted, ClusterError, Declined, Unanswered
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.node_fit import require_fit
 from moorage.bridge.reader import Reader
 from moorage.bridge.resources import PODS
 from moorage.bridge.status_updater import StatusUpdater
-from moorage.bridge.writer import SERVER_ERRORS, WRITE_SECONDS, Writer
+from moorage.bridge.writer import WRITE_SECONDS, Writer, until_answered
 
 # Each holds a connection.
 _AT_ONCE = 64
@@ -67,42 +69,36 @@ class PodBinder:
             require_fit(self._cache, cycle, pod)
             self._cache.assume(pod, node)
 
-        backoff, server_errors = Backoff(f"bind pod {trimmed.key}"), 0
-        async with self._slots:
-            while True:
-                try:
-                    await self._writer.send(
-                        "POST", path, binding, dry_run=dry_run, check=check_and_assume
-                    )
-                    if not dry_run:
-                        self._note_bound(cycle, pod)
-                    return
-                except ClusterError as error:
-                    problem = error
-                is_unknown, doubt = isinstance(problem, Unanswered), cycle.in_doubt_until
+        async def attempt() -> None:
+            try:
+                await self._writer.send(
+                    "POST", path, binding, dry_run=dry_run, check=check_and_assume
+                )
+            except ClusterError as error:
+                is_unknown = isinstance(error, Unanswered)
                 if is_unknown and not dry_run:
-                    cycle.in_doubt_until = max(doubt, time.monotonic() + WRITE_SECONDS)
+                    cycle.in_doubt_until = time.monotonic() + WRITE_SECONDS
                 # A conflict may be with an earlier Binding for this very bind request.
-                if is_unknown or problem.status == HTTPStatus.CONFLICT:
-                    is_decided = await self._is_decided(cycle, pod)
-                    if pod in cycle.bound:
-                        return
-                    server_errors += SERVER_ERRORS if is_decided else bool(problem.status)
-                if isinstance(problem, Declined) or server_errors >= SERVER_ERRORS:
-                    raise BindingAborted(
-                        f"the Binding of {trimmed.key} to {node} was refused: {problem}"
-                    )
-                await backoff.wait(problem)
+                may_be_bound = is_unknown or error.status == HTTPStatus.CONFLICT
+                if not (may_be_bound and await self._is_decided(cycle, pod)):
+                    raise
+                if pod not in cycle.bound:
+                    raise Declined(str(error), error.status) from None
+            else:
+                if not dry_run:
+                    self._note_bound(cycle, pod)
+
+        try:
+            async with self._slots:
+                await until_answered(f"bind pod {trimmed.key}", attempt)
+        except Declined as error:
+            problem = f"the Binding of {trimmed.key} to {node} was refused: {error}"
+            raise BindingAborted(problem) from None
 
     async def _is_decided(self, cycle: BindingCycle, pod: CachedObject) -> bool:
         """Reads whether the pod is bound, or never can be."""
-        backoff = Backoff(f"read pod {pod.trimmed.key}")
-        while True:
-            try:
-                now = await self._reader.find(PODS.path(pod.trimmed.key))
-                break
-            except ClusterError as error:
-                await backoff.wait(error, at_least=error.retry_after)
+        read = partial(self._reader.find, PODS.path(pod.trimmed.key))
+        now = await Backoff(f"read pod {pod.trimmed.key}").retry(read, ClusterError)
         if now is None or now["metadata"]["uid"] != pod.trimmed.uid:
             return True
         node = now["spec"].get("nodeName")

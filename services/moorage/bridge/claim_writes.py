@@ -10,13 +10,12 @@ from weakref import WeakValueDictionary
 import msgspec
 from google.protobuf.json_format import ParseDict
 
-from moorage.bridge.backoff import Backoff
 from moorage.bridge.cache import CachedObject, InformerCache
-from moorage.bridge.errors import BindingAborted, ClusterError, Declined
+from moorage.bridge.errors import BindingAborted, Declined
 from moorage.bridge.events import timestamp
 from moorage.bridge.reader import Manifest, Reader
 from moorage.bridge.resources import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS
-from moorage.bridge.writer import SERVER_ERRORS, Writer
+from moorage.bridge.writer import Writer, until_answered
 from moorage.objects.resource_claims import AllocationResult, ResourceClaim
 from moorage.v1 import kubernetes_pb2 as pb
 
@@ -121,18 +120,17 @@ class ClaimWriter:
         self, key: str, attempt: Callable[[Manifest | None], Awaitable[bool]]
     ) -> None:
         """Reads the claim and calls `attempt`, until that says that it is done."""
-        backoff, server_errors = Backoff(f"update ResourceClaim {key}"), 0
+
+        async def read_and_attempt() -> bool:
+            return await attempt(await self._reader.find(RESOURCE_CLAIMS.path(key)))
+
+        task = f"update ResourceClaim {key}"
         async with self._locks.setdefault(key, asyncio.Lock()), self._slots:
-            while True:
-                try:
-                    if await attempt(await self._reader.find(RESOURCE_CLAIMS.path(key))):
-                        return
-                except ClusterError as error:
-                    server_errors += bool(error.status)
-                    if isinstance(error, Declined) or server_errors == SERVER_ERRORS:
-                        problem = f"cannot update ResourceClaim {key}: {error}"
-                        raise BindingAborted(problem) from None
-                    await backoff.wait(error)
+            try:
+                while not await until_answered(task, read_and_attempt):
+                    pass
+            except Declined as error:
+                raise BindingAborted(f"cannot {task}: {error}") from None
 
     async def _update_status(self, key: str, claim: Manifest) -> bool:
         return await self._writer.update(f"{RESOURCE_CLAIMS.path(key)}/status", claim)

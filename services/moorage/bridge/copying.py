@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff
 from moorage.bridge.cache import CachedObject, InformerCache
 from moorage.bridge.errors import StoreOutOfMemory
 from moorage.bridge.jobs import QueuedJobs
@@ -61,11 +61,9 @@ class Copier:
             await asyncio.sleep(_GATHERING_SECONDS)
 
     async def send_all(self) -> None:
-        backoff = Backoff("store the cluster's objects")
-        while problem := await self._send_round():
-            await backoff.wait(problem)
+        await Backoff("store the cluster's objects").retry(self._send_round, StoreOutOfMemory)
 
-    async def _send_round(self) -> StoreOutOfMemory | None:
+    async def _send_round(self) -> None:
         cache = self._cache
         changed = list(cache.unsent)
         self._jobs.update(changed, self._owners.update(changed))
@@ -83,7 +81,8 @@ class Copier:
             for each in call if problem else ():
                 if each.trimmed:
                     cache.resend(each.kind, each.key)
-        return problem
+        if problem:
+            raise problem
 
     def _changes(self) -> Iterator[_Change]:
         """A stand-in goes right after the pod that replaces it, so that its room is never free."""

@@ -11,12 +11,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, cast
 
-from moorage.bridge.backoff import gather_all
 from moorage.bridge.binding_cycle import BindingCycle
 from moorage.bridge.cache import CachedObject, InformerCache
 from moorage.bridge.claim_writes import ClaimWriter
 from moorage.bridge.errors import BindingAborted
 from moorage.bridge.extended_resources import extended_claim, extended_claim_key
+from moorage.bridge.gathering import gather_all
 from moorage.cluster.holdings import Holdings
 from moorage.cluster.pools import Pool
 from moorage.objects.decode import load

@@ -6,9 +6,9 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from moorage.bridge import rbac
-from moorage.bridge.backoff import gather_all
 from moorage.bridge.connection import ApiServerConnection
 from moorage.bridge.errors import ClusterError, Declined
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.reader import Reader
 from moorage.bridge.resources import BUILT_IN, DRA, Resource
 from moorage.bridge.settings import KueueMode

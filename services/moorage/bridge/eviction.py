@@ -3,11 +3,11 @@
 import asyncio
 from http import HTTPStatus
 
-from moorage.bridge.backoff import gather_all
 from moorage.bridge.binding_cycle import BindingCycle, CachedVictim
 from moorage.bridge.cache import InformerCache
 from moorage.bridge.errors import BindingAborted, Declined
 from moorage.bridge.events import timestamp
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.job_writes import JobWriter
 from moorage.bridge.resources import PODS
 from moorage.bridge.status_updater import StatusUpdater

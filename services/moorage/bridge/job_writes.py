@@ -5,10 +5,11 @@ import contextlib
 from collections.abc import Collection, Iterable
 from functools import partial
 
-from moorage.bridge.backoff import Backoff, gather_all
+from moorage.backoff import Backoff
 from moorage.bridge.binding_cycle import BindingCycle, CachedVictim
 from moorage.bridge.cache import CachedObject, InformerCache
 from moorage.bridge.errors import BindingAborted, Declined, Unanswered
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.jobs import QueuedJobs
 from moorage.bridge.stand_ins import JobPods
 from moorage.bridge.status_updater import StatusUpdater

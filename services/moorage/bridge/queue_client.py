@@ -12,9 +12,9 @@ import grpc
 from google.protobuf.message import Message
 from grpc import StatusCode
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff
 from moorage.bridge.errors import LeadershipLost, StoreOutOfMemory
-from moorage.client.errors import translate
+from moorage.client.errors import Unavailable, translate
 from moorage.runtime.rpc import Channels
 from moorage.v1 import mirror_pb2 as pb
 from moorage.v1.mirror_pb2_grpc import MirrorStub
@@ -129,22 +129,21 @@ class QueueClient:
         service: Callable[[Any], Any] = MirrorStub,
         deadline: float = float("inf"),
     ) -> Any:
-        backoff = Backoff(f"call {method}")
-        while True:
+        async def attempt() -> Any:
             try:
                 return await getattr(self._stub(service), method)(request, timeout=seconds)
             except grpc.aio.AioRpcError as error:
                 if method == "Put" and error.code() is StatusCode.RESOURCE_EXHAUSTED:
                     raise StoreOutOfMemory(error.details()) from None
-                problem = self._transient_error(error)
-            if time.monotonic() > deadline:
-                raise problem
-            await backoff.wait(problem)
+                raise self._transient_error(error) from None
+
+        backoff = Backoff(f"call {method}")
+        return await backoff.retry(attempt, Unavailable, lambda _: time.monotonic() > deadline)
 
     def _stub(self, service: Callable[[Any], Any] = MirrorStub) -> Any:
         return self._channels.stub(self._server, service)
 
-    def _transient_error(self, error: grpc.aio.AioRpcError) -> Exception:
+    def _transient_error(self, error: grpc.aio.AioRpcError) -> Unavailable:
         """Translates an error that is worth a retry. Raises any other."""
         if error.code() is StatusCode.ABORTED:
             self._expiry = 0.0
@@ -152,4 +151,4 @@ class QueueClient:
         problem = translate(error, self._server)
         if error.code() in _PERMANENT_CODES:
             raise problem from None
-        return problem
+        return Unavailable(str(problem))

@@ -7,9 +7,9 @@ from http import HTTPStatus
 
 import msgspec
 
-from moorage.bridge.backoff import gather_all
 from moorage.bridge.connection import ApiServerConnection
 from moorage.bridge.errors import ClusterError, Declined
+from moorage.bridge.gathering import gather_all
 from moorage.bridge.reader import Reader
 from moorage.bridge.resources import Resource
 from moorage.objects import devices

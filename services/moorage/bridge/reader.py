@@ -1,14 +1,15 @@
 """Everything that is read from a cluster. A Reader has no way to change one."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from moorage.backoff import Backoff
 from moorage.bridge.connection import PROTOBUF, ApiServerConnection
 from moorage.bridge.errors import ClusterError, Declined
 from moorage.bridge.kubeconfig import Target, choose
@@ -25,7 +26,8 @@ PAGE_SIZE = 500
 WATCH_SECONDS = 30
 _WATCH_SLACK = 5
 _TRIES = 10
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = 3.0
+"""The longest pause between two tries, unless the API server asks for more."""
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 
@@ -67,20 +69,20 @@ class Reader:
         self._connection, self._retry_server_errors = connection, retry_server_errors
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Manifest:
-        tries = 0
-        while True:
-            try:
-                async with self._connection.answered():
-                    response = await self._connection.send("GET", path, query)
-                    return msgspec.json.decode(await response.read(), type=Manifest)
-            except ClusterError as error:
-                tries += 1
-                is_passing = error.status == HTTPStatus.TOO_MANY_REQUESTS or (
-                    self._retry_server_errors and error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-                )
-                if not is_passing or tries == _TRIES:
-                    raise
-                await asyncio.sleep(error.retry_after or _RETRY_SECONDS)
+        tries = count(1)
+
+        async def attempt() -> Manifest:
+            async with self._connection.answered():
+                response = await self._connection.send("GET", path, query)
+                return msgspec.json.decode(await response.read(), type=Manifest)
+
+        def is_final(error: ClusterError) -> bool:
+            is_passing = error.status == HTTPStatus.TOO_MANY_REQUESTS or (
+                self._retry_server_errors and error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+            )
+            return not is_passing or next(tries) == _TRIES
+
+        return await Backoff(longest=_RETRY_SECONDS).retry(attempt, ClusterError, is_final)
 
     async def find(self, path: str) -> Manifest | None:
         try:

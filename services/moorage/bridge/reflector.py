@@ -5,7 +5,7 @@ import logging
 import time
 from http import HTTPStatus
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff
 from moorage.bridge.cache import InformerCache
 from moorage.bridge.errors import ClusterError, OutOfTouch
 from moorage.bridge.metrics import BridgeMetrics
@@ -51,7 +51,7 @@ class Reflector:
                         # The first page of a large kind may take long, and the server is there.
                         self._version, self._deadline = "", None
                     self._limit.reschedule(self._deadline)
-                    await self._backoff.wait(error, at_least=error.retry_after)
+                    await self._backoff.wait(error)
         except TimeoutError:
             raise OutOfTouch(f"cannot follow kind {self._resource.kind}: {problem}") from None
 

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from moorage.access.credentials import Credentials
+from moorage.backoff import Backoff
 from moorage.bridge import rbac, reflector
-from moorage.bridge.backoff import Backoff
 from moorage.bridge.discovery import Discoverer
 from moorage.bridge.errors import ClusterError, LeadershipLost, OutOfTouch
 from moorage.bridge.metrics import BridgeMetrics
@@ -157,21 +157,15 @@ class Bridge:
 
         Watches would not show that if the server hangs or has lost etcd, and a standby has none.
         """
-        backoff = Backoff("reach the API server")
+        seconds = reflector.GIVE_WAY_SECONDS
         while True:
-            problem = f"no answer from the API server for {reflector.GIVE_WAY_SECONDS:g} s"
+            backoff = Backoff("reach the API server")
             try:
-                async with asyncio.timeout(reflector.GIVE_WAY_SECONDS):
-                    while True:
-                        try:
-                            await self._reader.cluster_id()
-                            break
-                        except ClusterError as error:
-                            problem = str(error)
-                            await backoff.wait(error)
+                async with asyncio.timeout(seconds):
+                    await backoff.retry(self._reader.cluster_id, ClusterError)
             except TimeoutError:
-                raise OutOfTouch(problem) from None
-            backoff.reset()
+                silence = f"no answer from the API server for {seconds:g} s"
+                raise OutOfTouch(backoff.last_problem or silence) from None
             await asyncio.sleep(DISCOVERY_SECONDS)
 
     async def _regain_touch(self, age: float) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff
 from moorage.bridge.cache import CachedObject
 from moorage.bridge.errors import ClusterError, Unanswered
 from moorage.bridge.events import EventRecorder, SchedulingEvent, timestamp

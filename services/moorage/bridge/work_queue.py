@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff
 from moorage.bridge.errors import ClusterError
 
 Work = Callable[[], Awaitable[object]]

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
-from moorage.bridge.backoff import Backoff
+from moorage.backoff import Backoff, Result
 from moorage.bridge.connection import PROTOBUF, ApiServerConnection
 from moorage.bridge.errors import Declined, Unanswered
 from moorage.bridge.metrics import BridgeMetrics
@@ -16,7 +17,7 @@ from moorage.bridge.queue_client import QueueClient
 
 WRITE_SECONDS = 15
 """The API server gives up on a write after this long. Until then, one may still take effect."""
-SERVER_ERRORS = 3
+_SERVER_ERRORS = 3
 """This many server errors count as a refusal, since a failing webhook fails every attempt."""
 
 _QUERY = {"timeout": f"{WRITE_SECONDS}s", "fieldManager": "moorage"}
@@ -25,7 +26,24 @@ _BURST_SECONDS = 0.1
 _PATCH = "application/strategic-merge-patch+json"
 
 
+async def until_answered(task: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    """Repeats an attempt at a write while it raises Unanswered, and raises Declined if refused."""
+    server_errors = 0
+
+    def is_refusal(error: Unanswered) -> bool:
+        nonlocal server_errors
+        server_errors += bool(error.status)
+        return server_errors == _SERVER_ERRORS
+
+    try:
+        return await Backoff(task).retry(attempt, Unanswered, is_refusal)
+    except Unanswered as error:
+        raise Declined(str(error), error.status) from None
+
+
 class Writer:
+    """Sends writes within the rate limit, and only while the bridge's term is known to last."""
+
     def __init__(
         self, connection: ApiServerConnection, queue: QueueClient, qps: int, metrics: BridgeMetrics
     ) -> None:
@@ -88,15 +106,7 @@ class Writer:
 
     async def send_with_retries(self, method: str, path: str, body: dict[str, Any]) -> None:
         """Repeats a write until it is answered, so it must be idempotent. Raises only Declined."""
-        backoff, server_errors = Backoff(f"write to {path}"), 0
-        while True:
-            try:
-                return await self.send(method, path, body)
-            except Unanswered as error:
-                server_errors += bool(error.status)
-                if server_errors == SERVER_ERRORS:
-                    raise Declined(str(error), error.status) from None
-                await backoff.wait(error)
+        await until_answered(f"write to {path}", partial(self.send, method, path, body))
 
     async def update(self, path: str, manifest: dict[str, Any] | bytes) -> bool:
         """Writes an object back as it was read and then changed. False if it has changed since."""

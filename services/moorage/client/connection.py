@@ -10,6 +10,7 @@ from moorage.access.certificates import check_client, name_options, read_certifi
 from moorage.access.credentials import check_clear_text
 from moorage.access.settings import TLS, AccessError
 from moorage.access.tokens import Bearer, check_token
+from moorage.backoff import Backoff
 from moorage.client.errors import AccessDenied, Unavailable, translate
 from moorage.client.failover import FailoverChannel
 
@@ -33,7 +34,6 @@ CHANNEL_OPTIONS = (
     ("grpc.min_reconnect_backoff_ms", 3000),
 )
 
-_FIRST_DELAY = 0.05
 _LONGEST_DELAY = 0.5
 
 
@@ -82,13 +82,12 @@ class Retries:
     def __init__(self, server: str, seconds: float | None) -> None:
         self.deadline = Deadline(seconds)
         self._server = server
-        self._delay = _FIRST_DELAY
+        self._backoff = Backoff(longest=_LONGEST_DELAY)
 
     def delay_after(self, error: grpc.RpcError) -> float:
         """How long to pause before the next attempt. Raises if there is to be none."""
-        delay, problem = self._delay, translate(error, self._server)
+        delay, problem = self._backoff.next_pause(), translate(error, self._server)
         # The last attempt needs time to fail by itself, which says more than a missed deadline.
         if not isinstance(problem, Unavailable) or self.deadline.falls_within(2 * delay):
             raise problem from None
-        self._delay = min(2 * delay, _LONGEST_DELAY)
         return delay

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 from typing import NamedTuple
 
 import msgspec
@@ -15,9 +18,9 @@ from moorage.v1 import quota_pb2 as pb
 ASSUMPTION = "every job runs to its time limit, one without a limit runs on, and nothing new comes"
 _IDLE_SECONDS = 300
 """After which the process is stopped, since it holds a copy of the store."""
-_PATIENCE_SECONDS = 8
+_ANSWER_SECONDS = 8
 """Below a client's default timeout. The process works on, and a later call gets the result."""
-_LONGEST_ANSWER = 2**28
+_COMMAND = sys.executable, "-P", "-m", "moorage.estimates"
 
 Question = list[tuple[str, str]]
 """Kinds and keys."""
@@ -38,22 +41,28 @@ class Answer(NamedTuple):
 
 
 class Estimator:
-    """Starts the process at the first question."""
+    """Starts the process at the first question, and again if it has ended.
+
+    One thread of its own talks to the process, so the questions take turns.
+    """
 
     def __init__(self, source: Source) -> None:
-        self._source, self._turn = source, asyncio.Lock()
-        self._process: asyncio.subprocess.Process | None = None
+        self._source, self._thread = source, ThreadPoolExecutor(1, "estimator")
+        self._process: subprocess.Popen[bytes] | None = None
         self._idle: asyncio.TimerHandle | None = None
-        self._asking: set[asyncio.Task[Answer | None]] = set()
+        self._is_closed = False
 
     async def estimate(self, names: Sequence[tuple[str, str]]) -> pb.EstimateStartsResponse:
-        response = pb.EstimateStartsResponse(assumption=ASSUMPTION)
+        response, loop = (
+            pb.EstimateStartsResponse(assumption=ASSUMPTION),
+            asyncio.get_running_loop(),
+        )
+        if self._idle:
+            self._idle.cancel()
+        self._idle = loop.call_later(_IDLE_SECONDS, self._thread.submit, self._stop)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._turn.acquire()
-                self._asking.add(task := asyncio.create_task(self._ask(list(names))))
-                task.add_done_callback(self._asking.discard)
-                answer = await asyncio.shield(task)
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                answer = await loop.run_in_executor(self._thread, self._ask, list(names))
         except TimeoutError:
             for _ in names:
                 response.starts.add(why_unknown="it is still being worked out; ask again")
@@ -69,40 +78,36 @@ class Estimator:
         return response
 
     async def close(self) -> None:
-        process = self._process
+        self._is_closed = True
+        if self._idle:
+            self._idle.cancel()
+        if process := self._process:
+            process.kill()
+        await asyncio.wrap_future(self._thread.submit(self._stop))
+
+    def _ask(self, question: Question) -> Answer | None:
+        """Returns None if the process ends before it has answered."""
+        lines: list[object] = [question]
+        if self._process is None or self._process.poll() is not None:
+            self._stop()
+            # The event loop's own subprocesses fork, which is not safe beside gRPC's threads.
+            self._process = subprocess.Popen(
+                _COMMAND, stdin=PIPE, stdout=PIPE, start_new_session=True
+            )
+            lines.insert(0, self._source)
+        questions, answers = self._process.stdin, self._process.stdout
+        assert questions and answers
+        with contextlib.suppress(BrokenPipeError, msgspec.DecodeError):
+            if not self._is_closed:
+                questions.write(msgspec.json.Encoder().encode_lines(lines))
+                questions.flush()
+                return msgspec.json.decode(answers.readline(), type=Answer)
         self._stop()
-        if process:
-            await process.wait()
-        await asyncio.gather(*self._asking)
-
-    async def _ask(self, question: Question) -> Answer | None:
-        try:
-            if self._idle:
-                self._idle.cancel()
-            process = self._process = self._process or await self._start()
-            assert process.stdin and process.stdout
-            process.stdin.write(msgspec.json.encode(question) + b"\n")
-            if not (line := await process.stdout.readline()):
-                self._stop()
-                return None
-            self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
-            return msgspec.json.decode(line, type=Answer)
-        finally:
-            self._turn.release()
-
-    async def _start(self) -> asyncio.subprocess.Process:
-        pipe, command = asyncio.subprocess.PIPE, (sys.executable, "-P", "-m", "moorage.estimates")
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, limit=_LONGEST_ANSWER, start_new_session=True
-        )
-        assert process.stdin
-        process.stdin.write(msgspec.json.encode(self._source) + b"\n")
-        return process
+        return None
 
     def _stop(self) -> None:
         process, self._process = self._process, None
-        if self._idle:
-            self._idle.cancel()
-        with contextlib.suppress(ProcessLookupError):
-            if process:
+        if process:
+            # Leaving the block closes its pipes, and waits for it.
+            with contextlib.suppress(BrokenPipeError), process:
                 process.kill()

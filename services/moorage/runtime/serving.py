@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from moorage.access.addresses import split_address
 from moorage.access.credentials import Credentials
 from moorage.access.interceptor import PUBLIC, AuthInterceptor
 from moorage.access.settings import Access, AccessError
+from moorage.backoff import Backoff
 from moorage.runtime.errors import StartupError
 from moorage.runtime.heartbeat import Heartbeat
 from moorage.runtime.host import Host, MakeService, Runnable
@@ -113,20 +115,18 @@ def read_credentials(access: Access, listen: str) -> Credentials:
 
 
 async def open_store(settings: Settings, stack: AsyncExitStack) -> Connection:
-    deadline = asyncio.get_running_loop().time() + _STORE_PATIENCE
+    deadline = time.monotonic() + _STORE_PATIENCE
+
+    def is_final(error: StoreError) -> bool:
+        return isinstance(error, UnusableStore) or time.monotonic() > deadline
+
     try:
         store = Connection(settings.redis, settings.prefix)
         stack.push_async_callback(store.close)
-        while True:
-            try:
-                await store.open()
-                return store
-            except StoreError as error:
-                if isinstance(error, UnusableStore) or asyncio.get_running_loop().time() > deadline:
-                    raise
-            await asyncio.sleep(0.1)
+        await Backoff(longest=0.2).retry(store.open, StoreError, is_final)
     except StoreError as error:
         raise StartupError(f"cannot use the store: {error}") from None
+    return store
 
 
 def _listen(server: grpc.aio.Server, address: str, credentials: Credentials) -> tuple[str, int]:
@@ -144,5 +144,8 @@ async def _reachable(host: str, store: Connection) -> str:
     """For a service that listens on every address, the one from which it reaches Redis."""
     if host not in _EVERY_ADDRESS:
         return host
-    own = await store.local_host() or "127.0.0.1"
+    try:
+        own = await store.local_host() or "127.0.0.1"
+    except StoreError as error:
+        raise StartupError(f"cannot use the store: {error}") from None
     return f"[{own}]" if ":" in own else own
