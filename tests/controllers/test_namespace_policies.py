@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.objects.errors import InvalidObject
+from moorage.objects.resource_quotas import not_enforced
 from tests.controllers.test_rollouts import NODES, census, rolling, stuck, web
 from tests.support import manifests as m
 
@@ -82,6 +83,13 @@ async def test_what_breaks_a_policy_is_refused_unless_a_cluster_has_it(cluster, 
         await cluster.apply(document, policy)
     assert not cluster.objects(policy["kind"])
     await cluster.apply(m.dumped(document), policy)
+
+
+@pytest.mark.parametrize("name", [m.GPU, f"limits.{m.GPU}"])
+async def test_only_a_quota_on_requests_limits_an_extended_resource(cluster, name):
+    await cluster.apply(m.pod("p", extra={m.GPU: 2}), quota({name: 1}))
+    assert len(cluster.pods()) == 1
+    assert not_enforced(m.decoded(quota({name: 1, "limits.cpu": 1}))) == [name]
 
 
 def of_class(operator, *values):

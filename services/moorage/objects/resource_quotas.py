@@ -17,9 +17,10 @@ Charged = Pod | PersistentVolumeClaim
 _ONE = 1000
 _OF_CLASS = ".storageclass.storage.k8s.io/"
 _ENFORCED = re.compile(
-    r"(count/)?(pods|persistentvolumeclaims)|cpu|memory|ephemeral-storage|hugepages-.*"
-    rf"|(requests|limits)\.(?!.*\.deviceclass\.).*|.*{re.escape(_OF_CLASS)}.*"
+    r"(count/)?(pods|persistentvolumeclaims)|(limits\.)?(cpu|memory|ephemeral-storage)"
+    rf"|hugepages-.*|requests\.(?!.*\.deviceclass\.).*|.*{re.escape(_OF_CLASS)}.*"
 )
+"""As in Kubernetes, only `requests.NAME` limits an extended resource."""
 _REQUIRED = {
     f"{prefix}{resource}": (prefix == "limits.", resource)
     for prefix in ("", "requests.", "limits.")
@@ -76,7 +77,7 @@ def _crosses_namespaces(spec: PodSpec) -> bool:
 
 
 def not_enforced(quota: ResourceQuota) -> list[str]:
-    """Its limits on other things than pods and claims."""
+    """Returns the names in `spec.hard` for which nothing is charged."""
     return sorted(name for name in quota.spec.hard if not _ENFORCED.fullmatch(name))
 
 
@@ -84,7 +85,8 @@ class QuotaBalance:
     """What is used of one quota."""
 
     def __init__(self, quota: ResourceQuota, charges: Counter[Charge]) -> None:
-        self._quota, self._hard = quota, amounts(quota.spec.hard)
+        hard = {name: text for name, text in quota.spec.hard.items() if _ENFORCED.fullmatch(name)}
+        self._quota, self._hard = quota, amounts(hard)
         self._used: Counter[str] = Counter()
         for charge, times in charges.items():
             self._used.update({name: n * times for name, n in self._share(charge).items()})

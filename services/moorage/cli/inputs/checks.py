@@ -121,5 +121,8 @@ def _check(manifest: Manifest, warnings: list[str]) -> Checked:
     if len(encoded) > MAX_OBJECT_BYTES:
         raise InvalidInput(f"{subject}: {TOO_LARGE}")
     if isinstance(decoded, ResourceQuota) and (names := not_enforced(decoded)):
-        warnings.append(f"{subject}: only pods and claims are counted, not {', '.join(names)}")
+        warnings.append(
+            f"{subject}: spec.hard: not enforced: {', '.join(names)}; only pods and claims are "
+            "counted, and an extended resource only as requests.NAME"
+        )
     return Checked(manifest.file, manifest.identity, encoded.decode(), decoded)
