@@ -74,12 +74,8 @@ class BindRequestRunner:
         schedulers: Collection[str],
     ) -> None:
         """`writable` has the kinds that the bridge may update, or is None if Kueue runs."""
-        self._cache, self._queue, self._status_updater, self._metrics = (
-            cache,
-            queue,
-            status_updater,
-            metrics,
-        )
+        self._cache, self._queue, self._metrics = cache, queue, metrics
+        self._status_updater = status_updater
         self._binder = PodBinder(cache, reader, writer, status_updater)
         self._flavors = PodFlavors(reader, writer, status_updater, "Pod" in (writable or ()))
         suspender, self._jobs = Suspender(cache, reader, writer), jobs
@@ -95,6 +91,7 @@ class BindRequestRunner:
         self._results: list[pb.BindResult] = []
         self._has_results = asyncio.Event()
         self._inherited_doubt = 0.0
+        """Until then, an earlier term's Bindings may still take effect."""
         metrics.bind_requests.set_function(lambda: len(self._unreported))
 
     async def run(self, earlier_term_ended: float | None) -> None:
@@ -154,9 +151,9 @@ class BindRequestRunner:
             self._cache.assume(pod, "")
         self._jobs.note_bound(pod for pod in cycle.pods if pod not in unbound)
         bound = [pod.trimmed.uid for pod in cycle.pods if pod not in unbound]
-        real = [pod in unbound for pod in cycle.pods if not pod.is_stand_in]
-        self._metrics.bound.inc(real.count(False))
-        self._metrics.not_bound.inc(real.count(True))
+        are_bound = [pod not in unbound for pod in cycle.pods if not pod.is_stand_in]
+        self._metrics.bound.inc(are_bound.count(True))
+        self._metrics.not_bound.inc(are_bound.count(False))
         self._results.append(pb.BindResult(request_id=cycle.id, bound=bound, message=problem))
         self._has_results.set()
 

@@ -16,7 +16,7 @@ from moorage.bridge.resources import PODS
 from moorage.bridge.status_updater import StatusUpdater
 from moorage.bridge.writer import WRITE_SECONDS, Writer, until_answered
 
-# Each holds a connection.
+# Each request that is under way holds a connection.
 _AT_ONCE = 64
 
 
@@ -26,12 +26,8 @@ class PodBinder:
     def __init__(
         self, cache: InformerCache, reader: Reader, writer: Writer, status_updater: StatusUpdater
     ) -> None:
-        self._cache, self._reader, self._writer, self._status_updater = (
-            cache,
-            reader,
-            writer,
-            status_updater,
-        )
+        self._cache, self._reader, self._writer = cache, reader, writer
+        self._status_updater = status_updater
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def bind(self, cycle: BindingCycle) -> None:

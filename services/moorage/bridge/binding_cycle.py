@@ -27,19 +27,14 @@ class BindingCycle:
 
     def __init__(self, request: pb.BindRequest, cache: InformerCache) -> None:
         self.id, self.volumes = request.id, list(request.volumes)
-        self.pods = {
-            pod: each.node for each in request.assignments if (pod := find_pod(cache, each.pod))
-        }
+        found = {pod: each for each in request.assignments if (pod := find_pod(cache, each.pod))}
+        self.pods = {pod: each.node for pod, each in found.items()}
         """The node that each pod is to be bound to."""
-        self.additions = {
-            pod: additions_in(each.additions)
-            for each in request.assignments
-            if (pod := find_pod(cache, each.pod))
-        }
+        self.additions = {pod: additions_in(each.additions) for pod, each in found.items()}
         self.devices = {
             pod: _decode_devices(each.devices)
-            for each in request.assignments
-            if each.devices and (pod := find_pod(cache, each.pod)) and not pod.is_stand_in
+            for pod, each in found.items()
+            if each.devices and not pod.is_stand_in
         }
         self.stranded = list(request.stranded)
         self.victims = [

@@ -64,7 +64,7 @@ class InformerCache:
 
     def __init__(self) -> None:
         self.entries: defaultdict[str, dict[str, CachedObject]] = defaultdict(dict)
-        """By kind, then key."""
+        """The objects by kind, and then by key."""
         self.unsent: dict[Reference, None] = {}
         """The objects that may differ in the store, in the order in which they changed."""
         self.has_unsent = asyncio.Event()

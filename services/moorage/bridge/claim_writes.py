@@ -1,6 +1,7 @@
 """Writes allocations and reservations to a cluster's ResourceClaims, as kube-scheduler does."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from http import HTTPStatus
@@ -12,21 +13,22 @@ from google.protobuf.json_format import ParseDict
 
 from moorage.bridge.cache import CachedObject, InformerCache
 from moorage.bridge.errors import BindingAborted, Declined
-from moorage.bridge.events import timestamp
 from moorage.bridge.reader import Manifest, Reader
 from moorage.bridge.resources import DEVICE_CLASSES, PODS, RESOURCE_CLAIMS
 from moorage.bridge.writer import Writer, until_answered
 from moorage.objects.resource_claims import AllocationResult, ResourceClaim
+from moorage.objects.scalars import timestamp
 from moorage.v1 import kubernetes_pb2 as pb
 
 _FINALIZER = "resource.kubernetes.io/delete-protection"
 _MAGIC = b"k8s\0"
-# Each holds a connection.
+"""What a Kubernetes object in protobuf begins with."""
+# Each request that is under way holds a connection.
 _AT_ONCE = 64
 
 
 class ClaimWriter:
-    """Its methods raise BindingAborted, and each may be repeated.
+    """Changes ResourceClaims. Its methods raise BindingAborted, and each may be repeated.
 
     A claim is read just before it is written, since the cache lacks its driver's configuration.
     """
@@ -158,10 +160,8 @@ class ClaimWriter:
 
     async def _allocation(self, claim: Manifest, result: AllocationResult) -> Manifest:
         """The result, with the configuration that the classes and the claim have for drivers."""
-        given, chosen = (
-            claim["spec"].get("devices", {}),
-            {d.request for d in result.devices.results},
-        )
+        given = claim["spec"].get("devices", {})
+        chosen = {each.request for each in result.devices.results}
         by_class: dict[str, list[str]] = {}
         for request in given.get("requests", ()):
             name = request["name"]
@@ -183,7 +183,7 @@ class ClaimWriter:
         allocation: Manifest = msgspec.to_builtins(result)
         allocation.setdefault("devices", {})["config"] = config
         if any(each.binding_conditions for each in result.devices.results):
-            allocation["allocationTimestamp"] = timestamp()
+            allocation["allocationTimestamp"] = timestamp(int(time.time()))
         return allocation
 
     async def _class(self, name: str) -> Manifest:

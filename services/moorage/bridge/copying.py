@@ -34,6 +34,8 @@ class _Change(NamedTuple):
 
 
 class Copier:
+    """Puts each changed object of the cache in the store, through the queue service."""
+
     def __init__(
         self,
         cache: InformerCache,

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _CLAIM = ResourceClaim.__name__
 _CONTROLLER_SECONDS = 60
-"""For the cluster to make or release a claim."""
+"""How long the cluster's controller may take to make or release a claim."""
 _RIVAL_SECONDS, _WATCH_LAG_SECONDS, _POLL_SECONDS = 10, 0.5, 0.02
 
 
@@ -38,6 +38,8 @@ class _Wanted(NamedTuple):
 
 
 class DeviceBinder:
+    """Allocates and reserves a binding cycle's ResourceClaims, and undoes that if it fails."""
+
     def __init__(
         self, cache: InformerCache, claims: ClaimWriter, schedulers: Collection[str]
     ) -> None:
@@ -46,7 +48,7 @@ class DeviceBinder:
         """Other schedulers' pods that have been waited for in vain."""
 
     async def allocate(self, cycle: BindingCycle) -> None:
-        """Raises BindingAborted, after which `undo` must be called."""
+        """Gives the pods' claims their devices. If it raises BindingAborted, call `undo`."""
         wanted: dict[CachedObject, _Wanted] = {}
         uses = list(_uses(cycle))
         await gather_all(self._find_claim(cycle, pod, each, wanted) for pod, each in uses)
@@ -132,7 +134,7 @@ class DeviceBinder:
     async def _made_from_template(
         self, cycle: BindingCycle, pod: CachedObject, entry: str
     ) -> CachedObject:
-        """The pod was placed by its template, before the cluster had made the claim."""
+        """Waits for the claim of a pod that was placed by its ResourceClaimTemplate alone."""
         awaited = f"the ResourceClaim of pod {pod.trimmed.key} to be made"
         await cycle.until(lambda: bool(_use(pod, entry).claim), (), _CONTROLLER_SECONDS, awaited)
         use = _use(pod, entry)
@@ -151,7 +153,10 @@ class DeviceBinder:
         raise BindingAborted(f"ResourceClaim {key} has not been seen")
 
     async def _let_rivals_finish(self, cycle: BindingCycle) -> None:
-        """Another scheduler may have chosen the same devices a moment before it heard of these."""
+        """Waits for other schedulers to decide their pods that want devices.
+
+        One of them may have chosen the same devices a moment before it heard of these claims.
+        """
         waiting = self._cache.waiting_for_devices
         rivals = [pod for pod in waiting if pod.trimmed.scheduler not in self._schedulers]
         self._idle &= waiting

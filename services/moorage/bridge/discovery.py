@@ -30,7 +30,7 @@ class Discovery(NamedTuple):
 
 
 class Discoverer:
-    """Its methods raise ClusterError.
+    """Asks the API server which kinds it serves. Its methods raise ClusterError.
 
     An optional kind that cannot be read is left out with a warning, and tried again at each call.
     The right to it may be missing, or it may be listed before it is served.
@@ -45,7 +45,7 @@ class Discoverer:
         self._warnings: set[str] = set()
 
     async def discover_anew(self) -> Discovery:
-        """Also checks every kind that could be read before. A built-in one must be readable."""
+        """Like `discover`, but tries every kind again. A built-in one must be readable."""
         self._readable.clear()
         discovery = await self.discover()
         await rbac.require_reading(self._reader, BUILT_IN)
@@ -87,7 +87,10 @@ class Discoverer:
         return Discovery(cluster, resources, kueue_runs, tuple(writable))
 
     async def _why_no_devices(self, served: set[str], unread: Iterable[Resource]) -> str:
-        """With only some of the kinds, a device that is taken or tainted would look free."""
+        """Says why dynamic resource allocation cannot be used, or returns "" if it can.
+
+        With only some of its kinds, a device that is taken or tainted would look free.
+        """
         missing = set(DRA) - served - {"DeviceTaintRule"}
         if missing := missing.union(each.kind for each in unread if each.kind in DRA):
             return f"cannot read {', '.join(sorted(missing))}"

@@ -31,8 +31,8 @@ _ACTIONS = {
 
 @dataclass(slots=True)
 class SchedulingEvent:
-    pod: CachedObject
-    """Or a job."""
+    regarding: CachedObject
+    """A pod or a job."""
     reason: str
     note: str
     related: CachedObject | None = None
@@ -44,6 +44,8 @@ class SchedulingEvent:
 
 
 class EventRecorder:
+    """Holds the events that wait to be written, and drops the oldest if there are too many."""
+
     def __init__(self, writer: Writer, metrics: BridgeMetrics) -> None:
         self._writer, self._dropped = writer, metrics.dropped_events
         self._host = socket.gethostname()
@@ -60,7 +62,7 @@ class EventRecorder:
         return last is not None and last.note == note
 
     def add(self, event: SchedulingEvent) -> None:
-        uid, now = event.pod.trimmed.uid, time.time()
+        uid, now = event.regarding.trimmed.uid, time.time()
         last = self._failures.pop(uid, None)
         if event.reason == "FailedScheduling":
             if last and last.note == event.note:
@@ -79,19 +81,19 @@ class EventRecorder:
     async def write_next(self) -> None:
         """Writes the oldest waiting event. If that raises ClusterError, the event is lost."""
         _, event = self._waiting.popitem(last=False)
-        namespace, _, pod = event.pod.trimmed.key.partition("/")
+        namespace, _, stem = event.regarding.trimmed.key.partition("/")
         path = f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"
         event.written = time.time()
         try:
             if not (event.name and await self._continue_series(f"{path}/{event.name}", event)):
-                name = f"{pod[:_NAME_ROOM].rstrip('.-')}.{secrets.token_hex(8)}"
+                name = f"{stem[:_NAME_ROOM].rstrip('.-')}.{secrets.token_hex(8)}"
                 await self._writer.send("POST", path, self._manifest(name, event))
                 event.name = name
         except ClusterError:
             event.written = 0.0
             self._dropped.inc()
             # A namespace that is being deleted takes no more events.
-            if not event.pod.is_gone:
+            if not event.regarding.is_gone:
                 raise
 
     async def _continue_series(self, path: str, event: SchedulingEvent) -> bool:
@@ -105,7 +107,7 @@ class EventRecorder:
         return True
 
     def _manifest(self, name: str, event: SchedulingEvent) -> dict[str, Any]:
-        scheduler = (event.related or event.pod).trimmed.scheduler or "moorage"
+        scheduler = (event.related or event.regarding).trimmed.scheduler or "moorage"
         return _series(event) | {
             "metadata": {"name": name},
             "eventTime": _microseconds(event.happened),
@@ -113,15 +115,11 @@ class EventRecorder:
             "action": _ACTIONS[event.reason],
             "reason": event.reason,
             "note": event.note.encode()[:_NOTE_BYTES].decode(errors="ignore"),
-            "regarding": _reference(event.pod),
+            "regarding": _reference(event.regarding),
             "related": event.related and _reference(event.related),
             "reportingController": scheduler,
             "reportingInstance": f"{scheduler}-{self._host}"[:128],
         }
-
-
-def timestamp() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _microseconds(moment: float) -> str:
@@ -134,7 +132,7 @@ def _series(event: SchedulingEvent) -> dict[str, Any]:
     return {"series": {"count": event.count, "lastObservedTime": _microseconds(event.happened)}}
 
 
-def _reference(pod: CachedObject) -> dict[str, str]:
-    namespace, _, name = pod.trimmed.key.partition("/")
-    kind = {"apiVersion": KINDS[pod.kind].api_version, "kind": pod.kind}
-    return kind | {"namespace": namespace, "name": name, "uid": pod.trimmed.uid}
+def _reference(entry: CachedObject) -> dict[str, str]:
+    namespace, _, name = entry.trimmed.key.partition("/")
+    kind = {"apiVersion": KINDS[entry.kind].api_version, "kind": entry.kind}
+    return kind | {"namespace": namespace, "name": name, "uid": entry.trimmed.uid}

@@ -1,17 +1,18 @@
 """Removes victims as kube-scheduler does, and waits until they have left their nodes."""
 
 import asyncio
+import time
 from http import HTTPStatus
 
 from moorage.bridge.binding_cycle import BindingCycle, CachedVictim
 from moorage.bridge.cache import InformerCache
 from moorage.bridge.errors import BindingAborted, Declined
-from moorage.bridge.events import timestamp
 from moorage.bridge.gathering import gather_all
 from moorage.bridge.job_writes import JobWriter
 from moorage.bridge.resources import PODS
 from moorage.bridge.status_updater import StatusUpdater
 from moorage.bridge.writer import Writer
+from moorage.objects.scalars import timestamp
 
 # Past its grace period a pod is held by a finalizer or a dead node. Another node may have room.
 _OVERTIME_SECONDS = 60
@@ -19,6 +20,8 @@ _AT_ONCE = 16
 
 
 class Evictor:
+    """Deletes a binding cycle's victims, or suspends their job if they are all of it."""
+
     def __init__(
         self, cache: InformerCache, writer: Writer, status_updater: StatusUpdater, jobs: JobWriter
     ) -> None:
@@ -55,7 +58,7 @@ class Evictor:
             "status": "True",
             "reason": "PreemptionByScheduler",
             "message": f"{scheduler}: preempting {why}",
-            "lastTransitionTime": timestamp(),
+            "lastTransitionTime": timestamp(int(time.time())),
         }
         # The UID cannot be changed, so this fails on another pod of the same name.
         marked = {"metadata": {"uid": trimmed.uid}, "status": {"conditions": [condition]}}

@@ -24,7 +24,7 @@ class ExtendedClaim(NamedTuple):
 
 
 def extended_claim_key(pod: Pod, result: AllocationResult) -> str:
-    """It is the same at every attempt, so that a bridge finds what an earlier one left."""
+    """Names the claim alike at every attempt, so that a bridge finds what an earlier one left."""
     resources = sorted({each.request for each in result.devices.results})
     digest = hashlib.sha256(f"{pod.metadata.uid} {resources}".encode()).hexdigest()[:8]
     stem = pod.metadata.name[:200].rstrip(".")
@@ -32,7 +32,7 @@ def extended_claim_key(pod: Pod, result: AllocationResult) -> str:
 
 
 def extended_claim(pod: Pod, result: AllocationResult, classes: Mapping[str, str]) -> ExtendedClaim:
-    """In `result`, each device's request is the name of its resource. Raises BindingAborted."""
+    """Makes the claim for a `result` whose requests are resources' names. Raises BindingAborted."""
     requests, results, mappings = [], list[AllocatedDevice](), []
     for number, resource in enumerate(sorted({each.request for each in result.devices.results})):
         if resource not in classes:

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.2
 
 
 class JobWriter:
-    """`writable` is None if Kueue runs, which then does all of this itself."""
+    """Suspends and resumes jobs. `writable` is None if Kueue runs, which then does that itself."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class JobWriter:
         self.queue = WorkQueue("suspend or resume a job")
 
     def write(self, gang: JobPods, job: CachedObject, goal: Goal | None) -> None:
-        """In the background. It is asked again whenever the job or one of its pods changes."""
+        """Brings a job to a goal in the background. Call it whenever the job or its pods change."""
         state = goal, job.trimmed.manifest, bool(gang.live)
         if goal is None or gang in self._placing:
             gang.last_goal = None

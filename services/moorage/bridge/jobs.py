@@ -37,9 +37,9 @@ from moorage.objects.suspension import (
 QUIET_SECONDS = 2.0
 """Pods that have not come this long after the last one are taken to wait for the others to run."""
 LATE_SECONDS = 60.0
-"""No autoscaler sees such pods. So if their gang lacks room this long, it starts without them."""
-_EXCLUSIVE_PATIENCE = 10
-"""Times as long if the first pods would choose a domain for the rest."""
+"""A gang that lacks room this long starts without its late pods, which no autoscaler sees."""
+_EXCLUSIVE_FACTOR = 10
+"""How many times longer it waits if the first pods would choose a domain for the rest."""
 _IN_LINE: tuple[Stage, ...] = ("Waiting", "Provisioning")
 _NOT_ADMITTED: tuple[Stage, ...] = ("", "Paused", *_IN_LINE)
 
@@ -48,16 +48,19 @@ _Name = tuple[str, str, str]
 
 
 class Outputs(NamedTuple):
-    write: Callable[[JobPods, CachedObject, Goal | None], None]
+    write_job: Callable[[JobPods, CachedObject, Goal | None], None]
     """Has the job brought to a goal, or forgets the last one."""
-    show: Callable[[CachedObject, SchedulingStatus, Additions], None]
+    show_on_pod: Callable[[CachedObject, SchedulingStatus, Additions], None]
     """Gives a held pod its gang's status."""
-    tell: Callable[[CachedObject, str], None]
+    tell_job: Callable[[CachedObject, str], None]
     """Says on the job why it waits."""
 
 
 class QueuedJobs:
-    """`writable` has the kinds that may be suspended, and so none if Kueue runs."""
+    """Follows every job whose pods are a gang, through waiting, admission and running.
+
+    `writable` has the kinds that may be suspended, and so none if Kueue runs.
+    """
 
     def __init__(
         self, cache: InformerCache, schedulers: Collection[str], writable: Collection[str]
@@ -73,7 +76,7 @@ class QueuedJobs:
         """For each real pod, the stand-in that it has just replaced. The copier clears it."""
 
     def begin(self, outputs: Outputs) -> None:
-        """Nothing is written until the copy is whole."""
+        """Begins to write to jobs and pods. Call it once the copy is whole."""
         self._outputs = outputs
         for name in self._gangs:
             self._touch(name)
@@ -116,7 +119,7 @@ class QueuedJobs:
             gang.status = SchedulingStatus()
 
     def note_bound(self, pods: Iterable[CachedObject]) -> None:
-        """The watch may tell of a pod's binding and of its deletion at once."""
+        """Notes that the gangs have run, since a watch may skip from a pod's wait to its end."""
         for gang in filter(None, (self.gang_of(pod) for pod in pods if not pod.is_stand_in)):
             gang.has_run = True
 
@@ -190,13 +193,13 @@ class QueuedJobs:
             gang.status = SchedulingStatus("SchedulingGated", str(error))
             self._later(gang, LATE_SECONDS / 6)
         if self._outputs:
-            self._outputs.write(gang, entry, goal)
+            self._outputs.write_job(gang, entry, goal)
             if is_waiting:
                 self._report(gang, entry, stage)
         return is_managed or goal is not None
 
     def _wait(self, gang: JobPods, job: Object) -> Goal | None:
-        """The stand-ins speak for the job."""
+        """Keeps a stand-in for each pod of a job that waits, and returns the job's next goal."""
         progress, is_unschedulable = progress_of(job), gang.status.reason == "Unschedulable"
         self._hold(gang, gang.pods)
         gang.has_run = False
@@ -227,7 +230,7 @@ class QueuedJobs:
         return None
 
     def _run(self, gang: JobPods, job: Object, is_managed: bool) -> None:
-        """The real pods speak for the job, and stand-ins only fill up its gang."""
+        """Lets a running job's real pods into its gang, with stand-ins for those that it lacks."""
         if gang.made_from is not None and not is_managed:
             self._stand_ins.remove(gang, gang.all_stand_ins)
         gang.made_from = None
@@ -250,7 +253,7 @@ class QueuedJobs:
             self._stand_ins.remove(gang, gang.all_stand_ins)
         elif gang.stand_ins:
             larger = [] if gang.has_started else _larger_than_stand_ins(gang, joined)
-            self._give_way(gang, {part.name: count for part, count in missing}, joined)
+            self._replace_stand_ins(gang, {part.name: count for part, count in missing}, joined)
             is_split = gang.let_in is None and self._has_waited_for_room(gang, wanted)
             gang.let_in = set(live) if is_split else gang.let_in
             if larger or is_split:
@@ -262,12 +265,14 @@ class QueuedJobs:
     def _renew(
         self, gang: JobPods, job: Object, counts: list[tuple[Part, int]], pods: list[CachedObject]
     ) -> None:
-        """With new UIDs the stand-ins hold nothing, so the whole gang is judged anew."""
+        """Makes the stand-ins again with new UIDs, so that the whole gang is placed anew."""
         samples = {pod.owned.part: pod for pod in pods if pod.owned}
         wanted = [(part, count, count * (gang.let_in is not None)) for part, count in counts]
         self._stand_ins.make(gang, job, wanted, secrets.token_hex(8), samples)
 
-    def _give_way(self, gang: JobPods, missing: dict[str, int], pods: list[CachedObject]) -> None:
+    def _replace_stand_ins(
+        self, gang: JobPods, missing: dict[str, int], pods: list[CachedObject]
+    ) -> None:
         newcomers = [pod for pod in pods if ("Pod", pod.trimmed.key) in self._cache.unsent]
         gone = [
             each
@@ -279,7 +284,7 @@ class QueuedJobs:
         self._stand_ins.remove(gang, gone)
 
     def _has_lost_quota(self, gang: JobPods) -> bool:
-        """As when it was scaled to 0 and back.
+        """Whether an admitted job waits for quota again, as when it was scaled to 0 and back.
 
         One that has not run since its admission is left with its pods, which may need more than
         its stand-ins did. Suspending it would only get it admitted again.
@@ -295,10 +300,10 @@ class QueuedJobs:
         live = gang.live
         if gang.status.reason != "Unschedulable" or gang.has_started:
             return False
-        patience = _EXCLUSIVE_PATIENCE if any(part.exclusive for part, _ in wanted) else 1
+        factor = _EXCLUSIVE_FACTOR if any(part.exclusive for part, _ in wanted) else 1
         since = max(gang.since, gang.last_arrival)
         is_partial = 0 < len(live) < sum(count for _, count in wanted)
-        return is_partial and self._has_passed(gang, since + patience * LATE_SECONDS)
+        return is_partial and self._has_passed(gang, since + factor * LATE_SECONDS)
 
     def _report(self, gang: JobPods, entry: CachedObject, stage: str) -> None:
         assert self._outputs is not None
@@ -306,16 +311,16 @@ class QueuedJobs:
             return
         # A message that is soon overtaken is not worth an event.
         if self._has_passed(gang, gang.last_news + QUIET_SECONDS / 2):
-            self._outputs.tell(entry, status.message)
+            self._outputs.tell_job(entry, status.message)
         if status.reason == "Unschedulable" and stage != "Provisioning":
             status = status._replace(reason="SchedulingGated")
         for pod in gang.live:
             if pod.owned and not pod.node and pod.trimmed.scheduling_status != status:
                 added = gang.additions.get(pod_set_of(pod.owned.part), Additions())
-                self._outputs.show(pod, status, added)
+                self._outputs.show_on_pod(pod, status, added)
 
     def _wanted(self, gang: JobPods, job: Object) -> list[tuple[Part, int]]:
-        """As `demand_of` counts them."""
+        """Returns how many pods each part should have now, as `demand_of` counts them."""
         done = by_part(pod for pod in gang.pods if pod.trimmed.has_succeeded)
         parts = self._parts(job, gang.group)
         if isinstance(job, Job):
@@ -338,7 +343,7 @@ class QueuedJobs:
                 self._cache.resend("Pod", pod.trimmed.key)
 
     def _has_passed(self, gang: JobPods, moment: float) -> bool:
-        """If not, the gang is looked at again then."""
+        """Whether the moment has passed. If not, it sets a timer to look at the gang again then."""
         if (left := moment - time.monotonic()) > 0:
             self._later(gang, left)
         return left <= 0
@@ -349,9 +354,9 @@ class QueuedJobs:
             return
         if timer:
             timer.cancel()
-        self._timers[name] = loop.call_later(seconds, self._ring, name)
+        self._timers[name] = loop.call_later(seconds, self._on_timer, name)
 
-    def _ring(self, name: _Name) -> None:
+    def _on_timer(self, name: _Name) -> None:
         del self._timers[name]
         self._touch(name)
 
@@ -361,12 +366,12 @@ class QueuedJobs:
 
 
 def _waits(gang: JobPods, stage: str) -> bool:
-    """A job that runs without Moorage's annotation, as after an upgrade, is left running."""
+    """Whether a job is in line. One that runs without the annotation is left running."""
     return stage in _IN_LINE or (stage != "Admitted" and not gang.has_started)
 
 
 def _larger_than_stand_ins(gang: JobPods, pods: list[CachedObject]) -> list[CachedObject]:
-    """A webhook may have added a sidecar, or a LimitRange its requests."""
+    """Finds pods that ask for more than their stand-ins, as when a webhook adds a sidecar."""
     models = {part: known[0].requests for part, known in gang.stand_ins.items() if known}
     return [
         pod

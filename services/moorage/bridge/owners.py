@@ -11,8 +11,8 @@ from moorage.bridge.cache import CachedObject, InformerCache, Reference
 from moorage.objects.gangs import Owned
 from moorage.objects.jobs import JOB_KINDS
 
-PATIENCE_SECONDS = 3.0
-"""For an owner that need not exist, since each kind has a watch of its own, which may be behind."""
+OWNER_WAIT_SECONDS = 3.0
+"""How long a pod waits for an owner that has not been seen, since that kind's watch may lag."""
 _DEEPEST = 4
 _OWNED_BY = "owned by"
 """With a UID, this refers to the Workload of that object, whose kind may be unknown here."""
@@ -46,7 +46,7 @@ class PodOwners:
                 pods[key] = None
                 continue
             references = self._index_workload(key) if kind == "Workload" else []
-            if self._seen.get((kind, key)) != _essence(self._cache.find(kind, key)):
+            if self._seen.get((kind, key)) != _what_pods_read(self._cache.find(kind, key)):
                 references.append((kind, key))
             for reader in (pod for each in references for pod in self._readers.get(each, ())):
                 pods[reader] = None
@@ -114,19 +114,22 @@ class PodOwners:
         return None
 
     def _must_wait(self, pod: CachedObject, missing: str) -> bool:
-        """A job's pod could be placed without its gang, and any pod without its quota."""
+        """Whether to keep a pod from the store until its owner of the `missing` kind is seen.
+
+        Otherwise a job's pod could be placed without its gang, and any pod without its quota.
+        """
         if not missing or pod.node or pod.trimmed.is_finished:
             return False
         if missing in JOB_KINDS and missing != "Workload":
             return True
-        left = pod.first_seen + PATIENCE_SECONDS - time.monotonic()
+        left = pod.first_seen + OWNER_WAIT_SECONDS - time.monotonic()
         if left > 0:
             asyncio.get_running_loop().call_later(left, self._cache.resend, "Pod", pod.trimmed.key)
         return left > 0
 
     def _read(self, pod: CachedObject, kind: str, key: str, uid: str = "") -> CachedObject | None:
         self._note_reading(pod, (kind, key))
-        self._seen[kind, key] = _essence(self._cache.find(kind, key))
+        self._seen[kind, key] = _what_pods_read(self._cache.find(kind, key))
         return self._cache.find(kind, key, uid)
 
     def _note_reading(self, pod: CachedObject, reference: Reference) -> None:
@@ -152,7 +155,7 @@ class PodOwners:
         return [(_OWNED_BY, uid) for uid in (old, new) if uid and old != new]
 
 
-def _essence(entry: CachedObject | None) -> object:
+def _what_pods_read(entry: CachedObject | None) -> object:
     return entry and (entry.trimmed.uid, entry.trimmed.owner, entry.trimmed.queue_labels)
 
 

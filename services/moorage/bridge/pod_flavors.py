@@ -22,7 +22,10 @@ _AT_ONCE = 16
 
 
 class PodFlavors:
-    """Any pod can be given tolerations, but only one that has a gate can be given a selector."""
+    """Writes flavors to pods that wait, so that autoscalers see which nodes they need.
+
+    Any pod can be given tolerations, but only one that has a gate can be given a selector.
+    """
 
     def __init__(
         self, reader: Reader, writer: Writer, status_updater: StatusUpdater, may_write: bool
@@ -37,10 +40,8 @@ class PodFlavors:
         self._wanted.pop(pod, None)
         self.queue.discard(pod)
         if status.reason == "Unschedulable" and (additions or pod.trimmed.has_admission_gate):
-            lacking, is_gated = (
-                additions.lacking_in(pod.load().spec),
-                pod.trimmed.has_admission_gate,
-            )
+            lacking = additions.lacking_in(pod.load().spec)
+            is_gated = pod.trimmed.has_admission_gate
             if lacking and not (self._may_write and (is_gated or not lacking.node_selector)):
                 status = status._replace(message=status.message + self._warning(lacking))
             if self._may_write and (is_gated or lacking.tolerations):

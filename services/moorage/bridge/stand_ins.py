@@ -163,8 +163,8 @@ class StandIns:
             # The job will not be restarted for another flavor, so it must keep this one.
             spec = added.added_to(spec)
         name = f"{name_stem(job, gang.group, part)}{index}.{job.kind.lower()}.stand-in"
-        essence = f"{job.metadata.uid} {name} {salt}".encode() + encode(Pod(spec=spec))
-        uid = hashlib.blake2b(essence, digest_size=16).hexdigest()
+        identity = f"{job.metadata.uid} {name} {salt}".encode() + encode(Pod(spec=spec))
+        uid = hashlib.blake2b(identity, digest_size=16).hexdigest()
         metadata = replace(model.metadata, name=name, uid=uid, creation_timestamp=created)
         pod = Pod(metadata=metadata, spec=spec)
         trimmed = TrimmedObject(pod.key, uid, "", created, encode(pod))

@@ -14,10 +14,11 @@ from typing import Any
 from moorage.backoff import Backoff
 from moorage.bridge.cache import CachedObject
 from moorage.bridge.errors import ClusterError, Unanswered
-from moorage.bridge.events import EventRecorder, SchedulingEvent, timestamp
+from moorage.bridge.events import EventRecorder, SchedulingEvent
 from moorage.bridge.resources import PODS
 from moorage.bridge.trimming import SchedulingStatus
 from moorage.bridge.writer import Writer
+from moorage.objects.scalars import timestamp
 
 _AT_ONCE = 8
 _CATCH_UP_SECONDS = 0.05
@@ -26,6 +27,8 @@ _FORBIDDEN_SECONDS = 60.0
 
 
 class StatusUpdater:
+    """Writes pods' PodScheduled conditions and events in the background, a few at a time."""
+
     def __init__(self, writer: Writer, events: EventRecorder) -> None:
         self._writer, self._events = writer, events
         self._statuses: OrderedDict[CachedObject, SchedulingStatus] = OrderedDict()
@@ -69,7 +72,7 @@ class StatusUpdater:
             self.failed(pod, SchedulingStatus("Unschedulable", message, node))
 
     def waits(self, job: CachedObject, message: str) -> None:
-        """A job that is suspended has no pods that could say why."""
+        """Says why a job waits in an event on the job, since a suspended one has no pods."""
         if not self._events.has_said(job, message):
             self._add(SchedulingEvent(job, "FailedScheduling", message))
 
@@ -146,7 +149,7 @@ def _patch(pod: CachedObject, wanted: SchedulingStatus) -> dict[str, Any]:
         "message": wanted.message,
     }
     if not pod.trimmed.scheduling_status.reason:
-        condition["lastTransitionTime"] = timestamp()
+        condition["lastTransitionTime"] = timestamp(int(time.time()))
     status = {"conditions": [condition], "nominatedNodeName": wanted.nominated or None}
     # With the version, this cannot land on a pod that has just been bound, or made anew.
     return {"metadata": {"resourceVersion": pod.trimmed.version}, "status": status}

@@ -32,6 +32,8 @@ _PATCH_MANAGER = "moorage.io/scheduler"
 
 
 class Goal(NamedTuple):
+    """The stage that a job is to be brought to, and what its templates are to have by then."""
+
     stage: Stage
     """An empty one gives the job back: it is resumed, and loses the annotation."""
     additions: Mapping[str, Additions] | None = None
@@ -48,7 +50,7 @@ class Suspender:
         self._cache, self._reader, self._writer = cache, reader, writer
 
     async def advance(self, entry: CachedObject, goal: Goal, has_pods: bool) -> bool:
-        """Returns False if it must wait for the job's pods to be deleted.
+        """Brings a job to the goal, or returns False while its pods have yet to be deleted.
 
         Each write is made to the job as it was just read, so a user's change is never undone.
         Raises ClusterError, or BindingAborted if the job is gone or its user has suspended it.
@@ -91,18 +93,18 @@ class _Step:
                 raise BindingAborted(f"{job.subject} has been suspended by its user")
             return ""
         added = self._added(goal)
-        is_same, is_to_rest = added == progress.added, goal.stage in ("Waiting", "Paused")
+        is_same, should_suspend = added == progress.added, goal.stage in ("Waiting", "Paused")
         is_restart = goal.restarts and progress.stage != goal.stage
         if goal.is_eviction or (
-            not is_suspended(job) and (is_to_rest or is_restart or not is_same)
+            not is_suspended(job) and (should_suspend or is_restart or not is_same)
         ):
             # A template can be changed only while its job is suspended.
             evictions = progress.evictions + (goal.is_eviction and progress.stage != "Waiting")
             self._write(replace(progress, stage="Waiting", evictions=evictions), suspend=True)
             self.is_last = goal.is_eviction
             return ""
-        if has_pods and is_suspended(job) and not (is_same and is_to_rest):
-            if progress.stage == goal.stage or not is_to_rest:
+        if has_pods and is_suspended(job) and not (is_same and should_suspend):
+            if progress.stage == goal.stage or not should_suspend:
                 return None
             added = progress.added
         elif not is_same and job.kind == "Job" and self._manifest["status"].pop("startTime", None):
@@ -111,7 +113,7 @@ class _Step:
             self._write_templates(added)
         if goal.stage != progress.stage:
             progress = replace(progress, resumed=time.time() * (goal.stage == "Provisioning"))
-        self._write(replace(progress, stage=goal.stage, added=added), suspend=is_to_rest)
+        self._write(replace(progress, stage=goal.stage, added=added), suspend=should_suspend)
         self.is_last = True
         return ""
 
@@ -145,7 +147,7 @@ class _Step:
                 given |= {field: value} if value else {}
 
     def _write_runtime_patch(self, specs: Mapping[str, Manifest]) -> None:
-        """A TrainJob has no templates of its own."""
+        """Writes the flavors as a patch of the runtime, since a TrainJob has no templates."""
         jobs = [
             {"name": name, "template": {"spec": {"template": {"spec": spec}}}}
             for name, spec in sorted(specs.items())
@@ -160,10 +162,8 @@ class _Step:
         *path, field = JOB_KINDS[self._job.kind].suspend
         if suspend != is_suspended(self._job):
             self._at(tuple(path))[field] = suspend
-        annotations, progress = (
-            self._at(("metadata", "annotations")),
-            replace(progress, uid=self._job.metadata.uid),
-        )
+        annotations = self._at(("metadata", "annotations"))
+        progress = replace(progress, uid=self._job.metadata.uid)
         annotations[PROGRESS_ANNOTATION] = msgspec.json.encode(progress, order="sorted").decode()
         if not progress.stage:
             del annotations[PROGRESS_ANNOTATION]

@@ -13,7 +13,10 @@ _RETRY_SECONDS = 2.0
 
 
 class WorkQueue:
-    """One key's work is never done twice at once, and newer work replaces what has not begun."""
+    """Runs work in the background, by key.
+
+    One key's work is never done twice at once, and newer work replaces what has not begun.
+    """
 
     def __init__(self, task: str) -> None:
         self._waiting: dict[Hashable, Work] = {}

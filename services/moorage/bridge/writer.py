@@ -70,12 +70,12 @@ class Writer:
         Raises Unanswered, or Declined if the request itself was refused. `check` is called just
         before each attempt, and may raise.
         """
-        query, media = _DRY_QUERY if dry_run else _QUERY, PROTOBUF
-        if not isinstance(data := body, bytes):
-            data, media = (
-                msgspec.json.encode(body),
-                _PATCH if method == "PATCH" else "application/json",
-            )
+        query = _DRY_QUERY if dry_run else _QUERY
+        if isinstance(body, bytes):
+            data, media = body, PROTOBUF
+        else:
+            data = msgspec.json.encode(body)
+            media = _PATCH if method == "PATCH" else "application/json"
         while True:
             await self._turn()
             if check:

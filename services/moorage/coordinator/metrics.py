@@ -38,7 +38,7 @@ from moorage.telemetry.framework_metrics import (
 from moorage.telemetry.histogram import NANOSECOND
 from moorage.telemetry.laps import Laps
 from moorage.telemetry.pod_times import PodTimes, add_up
-from moorage.telemetry.queue_metrics import Holdings, LeaderGauges, incoming_pods
+from moorage.telemetry.queue_metrics import CacheCounts, LeaderGauges, incoming_pods
 from moorage.telemetry.timeline import SLICE_SECONDS, Timeline
 
 _SCRAPE_SECONDS = 5
@@ -67,14 +67,14 @@ class Telemetry(Observer):
         """Only the leader has the gauges, so that a sum over all coordinators is right."""
         loop = asyncio.get_running_loop()
 
-        async def holdings() -> Holdings:
+        async def counts() -> CacheCounts:
             cluster, parked = state.cluster, state.waiting.by_plugin()
             profiles = state.profiles.config.profiles
-            return Holdings(len(cluster.nodes), len(cluster.pods), parked, profiles)
+            return CacheCounts(len(cluster.nodes), len(cluster.pods), parked, profiles)
 
         gauges = LeaderGauges(
             self._sizes,
-            lambda: asyncio.run_coroutine_threadsafe(holdings(), loop).result(_SCRAPE_SECONDS),
+            lambda: asyncio.run_coroutine_threadsafe(counts(), loop).result(_SCRAPE_SECONDS),
         )
         self._host.metrics.register(gauges)
         self._leads.set(1)

@@ -35,6 +35,8 @@ def describe_exit(code: int) -> str:
 
 
 class Children:
+    """The processes that the supervisor has forked, each with its role."""
+
     def __init__(self) -> None:
         self._roles: dict[int, str] = {}
 

@@ -19,7 +19,7 @@ OLDEST_VERSION = 7
 """The first with Redis Functions."""
 
 _LONGEST_TEMP_PATH = 70  # A socket's whole path must fit in 104 bytes.
-_LOCK_PATIENCE_SECONDS = 2.0  # The folder's last cluster may still be stopping.
+_LOCK_WAIT_SECONDS = 2.0  # The folder's last cluster may still be stopping.
 
 
 def find_program() -> str | None:
@@ -82,7 +82,7 @@ def _lock(data_dir: Path) -> int:
         lock = os.open(data_dir / "lock", os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise LocalClusterError(f"cannot keep data in {data_dir}: {error.strerror}") from None
-    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

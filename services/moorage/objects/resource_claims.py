@@ -13,7 +13,7 @@ from moorage.objects.rules import NodeSelector
 from moorage.objects.scalars import Name, OptionalLabelKey, Quantity, ShortName, integer, one_of
 
 MOST_DEVICES, MOST_CONSUMERS = 32, 256
-"""Of one claim."""
+"""The most devices and consumers that one ResourceClaim can have."""
 DEVICES_ANNOTATION = "moorage.io/devices"
 """Shown on a pod that Moorage has given devices. One that arrives on a node with it holds them."""
 
@@ -192,7 +192,7 @@ def listed(allocations: Iterable[ClaimAllocation]) -> list[dict[str, str]]:
 
 
 def require_same_spec(old: ResourceClaimTemplate, new: ResourceClaimTemplate) -> None:
-    """As in Kubernetes. Raises InvalidObject."""
+    """Raises InvalidObject if a template's spec has changed, which Kubernetes does not allow."""
     if new.spec != old.spec:
         raise InvalidObject(old.subject, "spec", "cannot be changed; delete it and create it again")
 

@@ -33,7 +33,7 @@ def asks_for_a_domain(annotations: Mapping[str, str]) -> bool:
 
 
 def topology_of(annotations: Mapping[str, str]) -> TopologyRequest:
-    """Annotations that `check_topology` refuses are read as far as they can be."""
+    """Reads a pod's request. What `check_topology` refuses is read as far as it can be."""
     if not annotations or _ALL.isdisjoint(annotations):
         return NO_TOPOLOGY
     size, level = annotations.get(_SLICE_SIZE, ""), annotations.get(_SLICE_LEVEL, "")

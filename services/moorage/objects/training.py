@@ -19,7 +19,7 @@ _NODE = "node"
 
 
 def runtime_of(job: TrainJob) -> tuple[str, str]:
-    """Its kind and key."""
+    """Returns the kind and key of the runtime that a TrainJob names."""
     given = job.spec.runtime_ref
     if given.kind == "TrainingRuntime":
         return given.kind, f"{job.metadata.namespace}/{given.name}"

@@ -19,8 +19,10 @@ _STALL = 30.0
 
 
 class Heartbeat:
-    """Runs on its own thread, since a large batch can hold the event loop for longer than a
-    service's lifetime. It falls silent if the loop stalls for good, so that others take over.
+    """Renews a service's registration, and a coordinator's lease, twice a second.
+
+    It runs on its own thread, since a large batch can hold the event loop for longer than either
+    lasts. It falls silent if the loop stalls for good, so that others take over.
     """
 
     def __init__(self, connection: Connection, service: Registration) -> None:

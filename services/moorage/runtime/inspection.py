@@ -35,7 +35,10 @@ _SECONDS_A_STEP = 0.01
 
 
 class Inspection:
-    """A check never moves the copy on. It leaves out what changed between the two readings."""
+    """The gRPC service that compares a copy with the store.
+
+    A check never moves the copy on, and leaves out what changed between the two readings.
+    """
 
     def __init__(self, host: Host, copy: Callable[[], Cache | None]) -> None:
         """`copy` gives None while the service loads."""
@@ -82,7 +85,7 @@ class Inspection:
 async def recount(
     look: Look, items: Iterable[Item], audit: Callable[[Item], Iterable[str]]
 ) -> AsyncIterator[Step]:
-    """An item may be gone by its turn."""
+    """Audits the items in short steps. An item may be gone by its turn."""
     left = list(items)
 
     def some() -> Step:
@@ -142,7 +145,7 @@ def _held_names(copy: Cache, kind: str) -> Iterable[str]:
 
 
 def _held(copy: Cache, kind: str, key: str) -> object:
-    """Nothing that changes later."""
+    """Returns what the copy holds of an object, as a value that does not change later."""
     cluster = copy.cluster
     if kind == CONFIG_KIND:
         return copy.profiles.config

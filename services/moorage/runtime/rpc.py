@@ -26,7 +26,7 @@ service_credentials: ContextVar[Credentials] = ContextVar("service_credentials")
 """Set for each service as it starts. One event loop may run several."""
 
 MAX_MESSAGE_BYTES = 256 * 2**20
-"""Between the services. A take and the offers are bounded so that a batch stays well below it."""
+"""The limit on a message between services. Takes and offers are bounded to stay well below it."""
 
 _CHANNEL_OPTIONS = tuple(
     (
@@ -97,13 +97,13 @@ class Channels:
     """One channel for each address that is in use. Its calls carry the services' credentials."""
 
     def __init__(self, credentials: Credentials | None = None) -> None:
-        """By default, those of the service that this runs in."""
+        """The credentials default to those of the service that this runs in."""
         self._credentials = credentials or service_credentials.get()
         self._open: dict[str, _Link] = {}
         self._superseded: dict[str, grpc.aio.Channel] = {}
 
     def stub(self, address: str, kind: Callable[[Any], Any]) -> Any:
-        """Ask anew for each call: a channel is replaced when the certificates are."""
+        """Returns a stub. Ask for each call, since a channel is replaced with the certificates."""
         rotating = self._credentials.certificates
         certificates = rotating.current() if rotating else None
         link = self._open.get(address)

@@ -17,9 +17,10 @@ _SLOTS = 2**14
 
 
 class Shard(Cache):
-    """Nodes hash to slots, and each slot goes to the member that draws highest for it.
+    """A worker's copy of the cluster, with only its own nodes.
 
-    So when a worker joins or leaves, only its own share of the nodes moves.
+    Nodes hash to slots, and each slot goes to the member that draws highest for it. So when a
+    worker joins or leaves, only its own share of the nodes moves.
     """
 
     def __init__(self, store: Connection, ids: Sequence[str], own_id: str, seed: int) -> None:

@@ -8,7 +8,7 @@ ENTRY_POINTS = "opentelemetry_traces_exporter"
 
 
 class BadDestination(Exception):
-    """The message names the variable."""
+    """An OTEL_* variable has a value that cannot be used. The message names the variable."""
 
 
 def wants_traces() -> bool:

@@ -12,7 +12,7 @@ _SAMPLED_TRACEPARENT = re.compile(
 
 
 def request_in(text: str) -> str:
-    """Empty if it asks for nothing. W3C Trace Context has a malformed header ignored."""
+    """Returns the text if it asks for a trace, or else "". The W3C says to ignore a bad one."""
     return text if text == ALWAYS or _SAMPLED_TRACEPARENT.fullmatch(text) else ""
 
 

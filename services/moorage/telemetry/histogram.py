@@ -17,7 +17,7 @@ NANOSECOND = 1e-9
 
 
 def exponential(start: float, factor: float, count: int) -> list[float]:
-    """By repeated multiplication as in Go's client, so that each `le` has the same digits."""
+    """Makes buckets by repeated multiplication, so that each `le` has the Go client's digits."""
     bounds = [float(start)]
     while len(bounds) < count:
         bounds.append(bounds[-1] * factor)
@@ -61,7 +61,7 @@ class Histogram(Collector):
             self._sums[row] += values.sum()
 
     def observe_columns(self, nanoseconds: NDArray[Any], labels: Sequence[Labels]) -> None:
-        """Each column has labels of its own. A zero is no observation."""
+        """Observes a matrix whose columns each have their own labels. A zero is no observation."""
         pods, columns = nanoseconds.nonzero()
         buckets = self._bounds_array.searchsorted(nanoseconds[pods, columns] * NANOSECOND)
         counts = np.bincount(columns * self._width + buckets, minlength=len(labels) * self._width)

@@ -18,7 +18,7 @@ class Interval(NamedTuple):
 
 
 class Laps:
-    """The wall clock is read once, so that a step in it cannot change a duration."""
+    """Times stages. It reads the wall clock once, so that a jump in it changes no duration."""
 
     def __init__(self) -> None:
         self.stages: dict[str, Interval] = {}
@@ -33,7 +33,7 @@ class Laps:
         return self._offset + clock()
 
     def finish(self, stage: str) -> Interval:
-        """A stage begins where the one before it ended."""
+        """Ends a stage, which began where the one before it ended."""
         lap = self.stages[stage] = Interval(self._last, self.now())
         self._last = lap.end
         return lap

@@ -55,7 +55,7 @@ class Outbox:
         self._thread.start()
 
     def put(self, cycle: CycleTrace, is_special: bool) -> None:
-        """Never waits. Half of the room is kept for special cycles: forced or slow ones."""
+        """Queues a cycle or drops it. Half of the room is kept for forced and slow ones."""
         weight = cycle.spans + len(cycle.pods) + len(cycle.workloads)
         with self._changed:
             if self._weight >= (CAPACITY if is_special else CAPACITY // 2):
@@ -118,7 +118,7 @@ class _ExporterProcess:
         self._start()
 
     def send(self, cycles: list[CycleTrace]) -> str:
-        """What went wrong, if anything did."""
+        """Exports the cycles, and returns what went wrong, or ""."""
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.write(msgspec.json.encode(cycles) + b"\n")

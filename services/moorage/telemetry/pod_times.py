@@ -37,7 +37,7 @@ def _divide(slots: tuple[str, ...]) -> tuple[tuple[str, ...], dict[int, str]]:
 
 
 def add_up(parts: Sequence[tuple[PodTimes, list[int]]], pods: int) -> PodTimes:
-    """Each part comes with the rows of the total that its own rows belong to.
+    """Sums the services' times. Each part comes with the rows of the total that it adds to.
 
     A service has other slots than the rest if one of its profiles could not be loaded.
     """

@@ -11,7 +11,7 @@ PENDING_QUEUES = ("active", "backoff", "unschedulable", "gated")
 
 
 def incoming_pods(registry: CollectorRegistry) -> Counter:
-    """Each service counts the moves that it makes, so a sum over all counts nothing twice."""
+    """Makes the counter of moves. Each service counts its own, so a sum counts nothing twice."""
     return Counter(
         "scheduler_queue_incoming_pods",
         "Pods added to each scheduling queue, by the event that moved them.",
@@ -20,7 +20,9 @@ def incoming_pods(registry: CollectorRegistry) -> Counter:
     )
 
 
-class Holdings(NamedTuple):
+class CacheCounts(NamedTuple):
+    """What the leader's copy holds."""
+
     nodes: int
     pods: int
     parked: Mapping[tuple[str, str], int]
@@ -29,18 +31,18 @@ class Holdings(NamedTuple):
 
 
 class LeaderGauges(Collector):
-    """For the leading coordinator alone. The callables run on the scraping thread."""
+    """The gauges that only the leader exports. The callables run on the scraping thread."""
 
     def __init__(
-        self, sizes: Callable[[], Mapping[str, int]], holdings: Callable[[], Holdings]
+        self, sizes: Callable[[], Mapping[str, int]], counts: Callable[[], CacheCounts]
     ) -> None:
         self._sizes = sizes
-        self._holdings = holdings
+        self._counts = counts
         self._ever_parked: dict[tuple[str, str], int] = {}
         """While its profile lasts, a series that was scraped goes to zero rather than missing."""
 
     def collect(self) -> Iterable[Metric]:
-        sizes, holdings = self._sizes(), self._holdings()
+        sizes, counts = self._sizes(), self._counts()
         pending = GaugeMetricFamily(
             "scheduler_pending_pods", "Pods in each scheduling queue.", labels=["queue"]
         )
@@ -52,17 +54,17 @@ class LeaderGauges(Collector):
             "Parked pods that each plugin rejected. A pod counts for every such plugin.",
             labels=["plugin", "profile"],
         )
-        seen = (*self._ever_parked, *holdings.parked)
-        self._ever_parked = {labels: 0 for labels in seen if labels[1] in holdings.profiles}
-        for labels, pods in {**self._ever_parked, **holdings.parked}.items():
+        seen = (*self._ever_parked, *counts.parked)
+        self._ever_parked = {labels: 0 for labels in seen if labels[1] in counts.profiles}
+        for labels, pods in {**self._ever_parked, **counts.parked}.items():
             rejected.add_metric(labels, pods)
         cache = GaugeMetricFamily(
             "scheduler_cache_size",
             "Nodes, the pods on them, and those of the pods that are only reserved.",
             labels=["type"],
         )
-        cache.add_metric(["nodes"], holdings.nodes)
-        cache.add_metric(["pods"], holdings.pods)
+        cache.add_metric(["nodes"], counts.nodes)
+        cache.add_metric(["pods"], counts.pods)
         if sizes:
             cache.add_metric(["assumed_pods"], sizes["reserved"])
         return pending, rejected, cache

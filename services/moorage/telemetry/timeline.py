@@ -30,7 +30,7 @@ class SlowCycle(Struct):
 
 
 class Slice(Struct):
-    """Times are in nanoseconds, and come from every cycle, sampled or not."""
+    """The totals of a few seconds' cycles, sampled or not. Times are in nanoseconds."""
 
     start: int
     cycles: int = 0
@@ -50,7 +50,7 @@ decode_slice = msgspec.json.Decoder(Slice).decode
 
 
 class Timeline:
-    """Slices are encoded as they end, so that handing them out costs next to nothing."""
+    """Collects the slices. They are encoded as they end, so that handing them out is cheap."""
 
     def __init__(self) -> None:
         self._ended: deque[tuple[int, bytes]] = deque(maxlen=KEPT_SECONDS // SLICE_SECONDS)
@@ -110,7 +110,7 @@ def slowest_of(cycles: Iterable[SlowCycle]) -> list[SlowCycle]:
 
 
 def wait_quantile(waits: Mapping[int, int], quantile: float) -> float | None:
-    """In seconds, rounded up to the end of its bucket, which is at most 9% more."""
+    """Returns a quantile in seconds, rounded up to the end of its bucket: at most 9% more."""
     left = math.ceil(quantile * sum(waits.values()))
     for bucket in sorted(waits):
         if (left := left - waits[bucket]) <= 0:

@@ -91,7 +91,7 @@ class CycleTrace(_Data):
 
     @property
     def spans(self) -> int:
-        """On the root span, so that a reader can tell whether a backend has them all."""
+        """How many spans it has. The root span says so, so that a lost one can be noticed."""
         parts = [self.merge, *(shard.work for shard in self.shards)]
         timed = sum(1 + len(point.plugins) for part in parts for point in part.points)
         return _STAGES + 2 * bool(self.workloads) + _STAGES_A_SHARD * len(self.shards) + timed

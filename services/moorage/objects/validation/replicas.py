@@ -9,7 +9,7 @@ from moorage.objects.templates import templates_in
 
 
 def check_total_size(obj: Object, pods: int) -> None:
-    """What a real cluster has accepted is not refused."""
+    """Raises InvalidField if the pods would take too much room, unless a real cluster has it."""
     if pods * MAX_OBJECT_BYTES <= MAX_TEMPLATE_BYTES or obj.metadata.resource_version:
         return
     size = max((len(msgspec.json.encode(each)) for _, each in templates_in(obj)), default=0)
