@@ -16,7 +16,7 @@ from moorage.store.connection import Connection
 from moorage.store.errors import LogGap
 from moorage.store.log import Entry, Position
 from moorage.store.mirror import MIRROR_KIND, Mirror, decode_mirror, read_mirror
-from moorage.store.records import LogChange, PodChange, StoredObject
+from moorage.store.records import Binding, LogChange, PodChange, PodRecord, StoredObject
 
 
 class Cache:
@@ -32,9 +32,12 @@ class Cache:
     async def load(self) -> None:
         self.position = await log.head(self.store)
         self.set_mirror(await read_mirror(self.store))
+        await self.read_snapshot()
+        await self.catch_up()
+
+    async def read_snapshot(self) -> None:
         async for page in log.snapshot(self.store):
             self.apply(page)
-        await self.catch_up()
 
     async def catch_up(self, revision: int | None = None) -> None:
         """Reads the log as far as a revision, or to its end. Raises LogGap."""
@@ -74,15 +77,15 @@ class Cache:
 
     def apply_pod(self, change: PodChange) -> None:
         record, binding = change.record, change.binding
-        # A pod on another shard's node still matters for its terms and devices.
-        if (
-            binding is not None
-            and (record.has_terms or binding.devices or self.holds_node(binding.node))
-            and not (change.is_gone or record.finished)
-        ):
+        if binding is not None and not change.is_gone and self.holds_pod(record, binding):
             self.cluster.put_pod(record.info(0, binding.devices), binding.node, binding.order)
         elif record.key in self.cluster.pods:
             self.cluster.remove_pod(record.key)
+
+    def holds_pod(self, record: PodRecord, binding: Binding) -> bool:
+        # A pod on another shard's node still matters for its terms and devices.
+        matters = record.has_terms or binding.devices or self.holds_node(binding.node)
+        return bool(matters) and not record.finished
 
     def holds_object(self, kind: str, key: str) -> bool:
         return True

@@ -58,11 +58,11 @@ def set_up_process(name: str, log_level: str) -> None:
         format=f"%(asctime)s %(levelname)s {name}: %(message)s",
         force=True,
     )
+    gc.set_threshold(*_GC_THRESHOLDS)
     if name != "queue":
         load_kernels()
     _keep_freed_memory()
     gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
 
 
 def _keep_freed_memory() -> None:

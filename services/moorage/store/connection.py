@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -139,6 +139,12 @@ class Connection:
         with awaiting_redis():
             cursor, page = await self.client.hscan(self.prefix + table, cursor, match, count)
         return cursor, {field.decode(): value for field, value in page.items()}
+
+    async def values(self, table: str, fields: Collection[str]) -> list[bytes | None]:
+        """Some fields of one hash. It costs Redis half of what the function `read` does."""
+        with awaiting_redis():
+            found: list[bytes | None] = (await self.send(("HMGET", self.prefix + table, *fields)))[0]
+        return found
 
     async def size(self, table: str) -> int:
         """How many fields a hash has."""

@@ -1,6 +1,6 @@
 """Reads the change log, in which each write has the next revision."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 from moorage.objects.kinds import KINDS
@@ -8,8 +8,8 @@ from moorage.store import keys, records
 from moorage.store.configuration import CONFIG_KIND
 from moorage.store.connection import Connection, require_format
 from moorage.store.errors import LogGap
-from moorage.store.reading import PAGE, read_fields
-from moorage.store.records import LogChange, ObjectChange, PodChange
+from moorage.store.reading import PAGE
+from moorage.store.records import Binding, LogChange, ObjectChange, PodChange, PodRecord
 
 NEW_EPOCH = "Redis was restarted, replaced or emptied"
 
@@ -79,16 +79,27 @@ async def snapshot(connection: Connection) -> AsyncIterator[list[LogChange]]:
     The pages are of different moments. They are true once the log has been replayed over them,
     from a revision before the first to one after the last.
     """
+    async for objects in object_pages(connection):
+        yield objects
+    async for pods in pod_pages(connection):
+        yield [PodChange("stored", record, binding) for record, binding in pods]
+
+
+async def object_pages(connection: Connection) -> AsyncIterator[list[LogChange]]:
+    """The part of a snapshot that is not pods."""
     for kind in (CONFIG_KIND, *KINDS.keys() - {"Pod"}):
         async for page in pages(connection, keys.objects(kind)):
             yield [ObjectChange(kind, key, records.decode_stored(v)) for key, v in page.items()]
+
+
+async def pod_pages(
+    connection: Connection,
+) -> AsyncIterator[Iterator[tuple[PodRecord, Binding | None]]]:
+    """The rest of a snapshot. Each record is decoded only as it is reached."""
     async for page in pages(connection, keys.RECORDS):
-        (found,) = await read_fields(connection, {keys.BINDINGS: list(page)})
-        bindings = [records.decode_binding(each) if each else None for each in found]
-        yield [
-            PodChange("stored", records.decode_record(record), binding)
-            for record, binding in zip(page.values(), bindings, strict=True)
-        ]
+        found = await connection.values(keys.BINDINGS, page)
+        bindings = records.decode_bindings(b"[%b]" % b",".join([each or b"null" for each in found]))
+        yield zip(map(records.decode_record, page.values()), bindings, strict=True)
 
 
 async def pages(

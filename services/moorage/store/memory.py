@@ -5,7 +5,7 @@ Tests hold the two to the same results.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Callable, Sequence
 from heapq import nsmallest
 from itertools import islice
 from typing import Any
@@ -56,6 +56,9 @@ class MemoryConnection(Connection):
         return 0, {
             key: value for key, value in self.tables[table].items() if key.startswith(prefix)
         }
+
+    async def values(self, table: str, fields: Collection[str]) -> list[bytes | None]:
+        return list(map(self.tables[table].get, fields))
 
     async def size(self, table: str) -> int:
         return len(self.tables[table])

@@ -184,6 +184,7 @@ encode = msgspec.json.Encoder().encode
 decode_record = msgspec.json.Decoder(PodRecord).decode
 decode_records = msgspec.json.Decoder(list[PodRecord]).decode
 decode_binding = msgspec.json.Decoder(Binding).decode
+decode_bindings = msgspec.json.Decoder(list[Binding | None]).decode
 decode_history = msgspec.json.Decoder(History).decode
 decode_histories = msgspec.json.Decoder(list[History | None]).decode
 decode_assumption = msgspec.json.Decoder(Assumption).decode
