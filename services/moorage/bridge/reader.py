@@ -1,5 +1,6 @@
 """Everything that is read from a cluster. A Reader has no way to change one."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -16,6 +17,7 @@ from moorage.bridge.kubeconfig import Target, choose
 from moorage.bridge.resources import BUILT_IN, OPTIONAL, Resource, root_of
 from moorage.objects import kueue
 from moorage.objects.kinds import KINDS
+from moorage.store.pacing import paced
 
 Manifest = dict[str, Any]
 Item = TypeVar("Item")
@@ -125,24 +127,35 @@ class Reader:
     ) -> tuple[list[Item], str]:
         """All objects of a kind at one resource version, and that version.
 
-        Only one page is held unconverted. `convert` may see an object twice, since a list whose
-        continue token has expired is begun again.
+        The API server works on the next page while one is converted, so at most two are held.
+        `convert` may see an object twice, since a list whose continue token has expired is begun
+        again.
         """
         items: list[Item] = []
-        query = {"limit": str(PAGE_SIZE)}
         names = {"apiVersion": resource.api_version, "kind": KINDS[resource.kind].manifest_kind}
-        while True:
-            try:
-                page = await self.get(resource.path(), query)
-            except Declined as error:
-                if error.status != HTTPStatus.GONE or not query.pop("continue", None):
-                    raise
-                items.clear()
-                continue
-            items += [convert(names | item) for item in page["items"] or ()]
-            if not (token := page["metadata"].get("continue")):
-                return items, page["metadata"]["resourceVersion"]
-            query["continue"] = token
+
+        def ask(token: str | None) -> asyncio.Task[Manifest]:
+            query = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
+            return asyncio.create_task(self.get(resource.path(), query))
+
+        coming = ask(token := None)
+        try:
+            while True:
+                try:
+                    page = await coming
+                except Declined as error:
+                    if error.status != HTTPStatus.GONE or not token:
+                        raise
+                    items.clear()
+                    coming = ask(token := None)
+                    continue
+                if token := page["metadata"].get("continue"):
+                    coming = ask(token)
+                items += await paced(convert(names | item) for item in page["items"] or ())
+                if not token:
+                    return items, page["metadata"]["resourceVersion"]
+        finally:
+            coming.cancel()
 
     async def watch(self, resource: Resource, version: str) -> AsyncGenerator[list[WatchEvent]]:
         """The events after `version` as they arrive, bookmarks too, until the server ends it.
