@@ -16,7 +16,7 @@ def draw(panels: dict[str, Rates], file: Path) -> None:
     for axes, (title, rates) in zip(row, panels.items(), strict=True):
         _draw_panel(axes, title, rates)
     most = max(max(pair) for rates in panels.values() for pair in rates.values())
-    row[0].set_xlim(0, 1.42 * most)
+    row[0].set_xlim(0, 1.5 * most)
     legend = row[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
     # Text stays text, and the same figures give the same file.

@@ -143,7 +143,9 @@ class Connection:
     async def values(self, table: str, fields: Collection[str]) -> list[bytes | None]:
         """Some fields of one hash. It costs Redis half of what the function `read` does."""
         with awaiting_redis():
-            found: list[bytes | None] = (await self.send(("HMGET", self.prefix + table, *fields)))[0]
+            found: list[bytes | None] = (await self.send(("HMGET", self.prefix + table, *fields)))[
+                0
+            ]
         return found
 
     async def size(self, table: str) -> int:

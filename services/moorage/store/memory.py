@@ -5,7 +5,7 @@ Tests hold the two to the same results.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import nsmallest
 from itertools import islice
 from typing import Any

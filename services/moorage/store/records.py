@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from moorage.objects.gangs import Membership
 from moorage.objects.jobs import Place
 from moorage.objects.resource_claims import ClaimAllocation
-from moorage.objects.shape import PodInfo, decode_shape
+from moorage.objects.shape import PodInfo, PodShape, decode_shape
 from moorage.objects.suspension import Additions
 
 MAX_MOVES = 12
@@ -55,8 +55,14 @@ class PodRecord(_Record):
     has_claims: bool = False
     """Whether it has resource claims."""
 
-    def info(self, gang: int = 0, devices: tuple[ClaimAllocation, ...] = ()) -> PodInfo:
-        shape = decode_shape(bytes(self.shape))
+    def info(
+        self,
+        gang: int = 0,
+        devices: tuple[ClaimAllocation, ...] = (),
+        shape: PodShape | None = None,
+    ) -> PodInfo:
+        """`shape` is its own, if the caller has decoded that already."""
+        shape = shape or decode_shape(bytes(self.shape))
         return PodInfo(self.key, self.uid, shape, self.started, gang, devices)
 
 
