@@ -3,13 +3,11 @@
 import re
 
 from moorage import extend
-from moorage.plugins.registry import BUILT_IN
 from tests.support.cluster import redis  # noqa: F401
 from tests.support.programs import ROOT
 from tests.support.reference_pages import pages
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-QUEUES = (ROOT / "docs" / "queues.md").read_text("utf-8")
 PLUGINS = (ROOT / "docs" / "plugins.md").read_text("utf-8")
 
 
@@ -50,21 +48,10 @@ def section(heading, page):
     return page.split(f"## {heading}\n")[1].split("\n## ")[0]
 
 
-def table(heading, page=QUEUES):
+def table(heading, page):
     lines = section(heading, page).splitlines()
     rows = [line.strip("|").split("|") for line in lines if line.startswith("|")]
     return {row[0].strip(" `"): [cell.strip() for cell in row[1:]] for row in rows[2:]}
-
-
-def test_the_table_of_events_lists_what_wakes_each_plugins_pods():
-    listed = {
-        name: set(re.findall("`(.*?)`", row[0])) for name, row in table("What wakes a pod").items()
-    }
-    assert listed == {
-        name: plugin.wakes_on
-        for name, plugin in BUILT_IN.items()
-        if any(map(plugin.overrides, ("pre_enqueue", "pre_filter", "filter", "post_filter")))
-    }
 
 
 def test_the_plugin_guide_lists_all_that_can_be_imported():

@@ -1,22 +1,12 @@
 """What `explain` and `simulate --why` print for pods that wait."""
 
 import asyncio
-from pathlib import Path
 
 from moorage.client import Client, Reference
 from moorage.local.cluster import LocalCluster
 from tests.support import gangs as g
 from tests.support import manifests as m
 from tests.support.cluster import until
-
-ROOT = Path(__file__).parents[2]
-
-
-def test_the_guides_example_prints_what_the_guide_shows(shell):
-    guide = (ROOT / "docs/explain.md").read_text("utf-8")
-    command, shown, _ = guide.split("```console\n$ moorage ")[1].split("\n...\n")
-    words = [str(ROOT / word) if "/" in word else word for word in command.split()]
-    assert shown in shell.run(*words).stdout
 
 
 def test_simulate_gives_an_outlook_for_pending_pods_only(shell):

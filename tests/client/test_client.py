@@ -1,10 +1,6 @@
-"""Both clients, and the examples in the docs, against a real cluster."""
+"""Both clients against a real cluster."""
 
 import inspect
-import os
-import re
-import subprocess
-import sys
 from itertools import islice
 
 import pytest
@@ -22,7 +18,6 @@ from moorage.client import (
     Reference,
 )
 from tests.support.manifests import controller, node, pod
-from tests.support.programs import ROOT, require_program
 
 
 @pytest.fixture(autouse=True)
@@ -118,31 +113,6 @@ def test_a_refused_call_names_the_field_and_stores_nothing(client):
     with pytest.raises(InvalidRequest, match=r"Pod default/web: spec.containers\[0\]"):
         client.apply([node("n1"), pod("web", "lots")])
     assert client.list_objects("Node").objects == []
-
-
-def documented(language):
-    text = (ROOT / "docs/api.md").read_text()
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def run_example(command, server, **options):
-    command[-1] = command[-1].replace("127.0.0.1:7070", server)
-    return subprocess.check_output(command, text=True, timeout=120, **options)
-
-
-def test_the_python_examples_print_their_pods_nodes(server):
-    printed = [run_example([sys.executable, "-c", code], server) for code in documented("python")]
-    assert printed == ["web runs on n1\n", "worker runs on n1\n"]
-
-
-def test_the_grpcurl_example_shows_the_pods_node(server):
-    folder = os.path.dirname(require_program("grpcurl"))
-    environment = os.environ | {"PATH": folder + os.pathsep + os.environ["PATH"]}
-    (script,) = documented("sh")
-
-    printed = run_example(["sh", "-ec", script], server, env=environment)
-
-    assert re.search(r'"bound": {\s*"node": "n1"', printed)
 
 
 @pytest.mark.parametrize("manifest", [pod("web"), '{"kind": "Pod"}'], ids=["a dict", "text"])

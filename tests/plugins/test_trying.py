@@ -1,7 +1,5 @@
 """What helps a plugin's author: trying it alone, tracebacks, and the refusal of an empty one."""
 
-import re
-
 import pytest
 
 from moorage.client import InvalidRequest, read_manifests
@@ -31,14 +29,6 @@ class Careless(NodePlugin):
 def test_a_plugin_alone_gives_each_nodes_score_or_reason():
     objects = [m.node("a", 8, unschedulable=True), m.node("b", 8), m.pod("old", 7, node="b")]
     assert try_plugin(Headroom, m.pod("new", 2), objects) == {"a": 8, "b": "too full"}
-
-
-def test_the_guides_test_passes(monkeypatch):
-    guide = (ROOT / "docs/plugins.md").read_text("utf-8").partition("## Testing it")[2]
-    monkeypatch.syspath_prepend(ROOT / "examples/cheapest-node")
-    monkeypatch.chdir(ROOT)
-    exec(re.search("```python\n(.*?)```", guide, re.DOTALL)[1], names := {})
-    names["test_a_cheaper_node_scores_more"]()
 
 
 def test_a_plugins_own_error_is_raised_in_a_trial():

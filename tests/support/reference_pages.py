@@ -5,15 +5,19 @@ import asyncio
 import inspect
 import os
 import re
+import textwrap
 from collections import defaultdict
 from itertools import pairwise
+from typing import get_args
 from unittest.mock import patch
 
 import msgspec
 import typer
 
+from moorage import client
 from moorage.bridge.metrics import BridgeMetrics
 from moorage.cli.main import app
+from moorage.cluster.changes import Event
 from moorage.config.describe import describe
 from moorage.config.document import ConfigDocument, SamplingFields
 from moorage.config.load import default_config
@@ -45,7 +49,7 @@ def _code(*words):
 
 def commands_page():
     parts = []
-    for path, command in _commands("moorage", typer.main.get_command(app)):
+    for path, command in all_commands("moorage", typer.main.get_command(app)):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         flags = [each for each in command.params if each not in arguments and not each.hidden]
         context = typer.Context(command)
@@ -58,11 +62,11 @@ def commands_page():
     return _page("Commands", about, *parts)
 
 
-def _commands(path, command):
+def all_commands(path, command):
     if not hasattr(command, "commands"):
         yield path, command
     for name, inner in getattr(command, "commands", {}).items():
-        yield from _commands(f"{path} {name}", inner)
+        yield from all_commands(f"{path} {name}", inner)
 
 
 def _flag(flag, context):
@@ -97,15 +101,31 @@ def settings_page():
             [_plugin(name, plugin) for name, plugin in BUILT_IN.items()],
         ),
         "`moorage config check FILE` prints the value of each argument, defaults included.",
+        "## What wakes a pod",
+        "A [parked pod](../queues.md) waits for the events of the plugins that rejected it.",
+        _table(
+            ["Rejected by", "Events"],
+            [
+                (name, _code(*(event for event in Event if event in plugin.wakes_on)))
+                for name, plugin in BUILT_IN.items()
+                if any(
+                    map(plugin.overrides, ("pre_enqueue", "pre_filter", "filter", "post_filter"))
+                )
+            ],
+        ),
     )
 
 
 def _documented(struct):
     """The struct's own fields that have a docstring, by their names in a document."""
     names = {field.name: field.encode_name for field in msgspec.structs.fields(struct)}
+    return [(names[field], text) for field, text in _field_docstrings(struct)]
+
+
+def _field_docstrings(struct):
     for field, below in pairwise(ast.parse(inspect.getsource(struct)).body[0].body):
         if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
-            yield names[field.target.id], below.value.value
+            yield field.target.id, below.value.value
 
 
 def _plugin(name, plugin):
@@ -152,11 +172,53 @@ def _families(registry):
             yield name, family.type, _code(*labels), family.documentation
 
 
+def python_page():
+    values, errors = [], []
+    for name in client.__all__:
+        kind = getattr(client, name)
+        if inspect.isclass(kind) and issubclass(kind, Exception):
+            errors.append((_code(name), kind.__doc__))
+        elif hasattr(kind, "__match_args__"):
+            notes = [f"`{field}`: {text}" for field, text in _field_docstrings(kind)]
+            about = " ".join(filter(None, [kind.__dict__.get("__doc__"), *notes]))
+            values.append((_code(name), _code(*kind.__match_args__), about))
+    methods = [each for name, each in vars(client.Client).items() if not name.startswith("_")]
+    return _page(
+        "The Python client",
+        "These are the names in `moorage.client`. [The API](../api.md) has examples.",
+        "## Calls",
+        "`AsyncClient` has the same methods as `Client`.",
+        *(
+            part
+            for each in (client.read_manifests, client.Client, *methods)
+            for part in _call(each)
+        ),
+        "## Values",
+        f"A `PodState` is one of {_code(*(each.__name__ for each in get_args(client.PodState)))}.",
+        _table(["Class", "Fields", "Meaning"], values),
+        "## Errors",
+        "All are subclasses of `ClientError`.",
+        _table(["Error", "Meaning"], errors),
+    )
+
+
+def _call(function):
+    """Its name, its signature as the source has it but without modules, and its docstring."""
+    written = function.__init__ if inspect.isclass(function) else function
+    tree = ast.parse(textwrap.dedent(inspect.getsource(written))).body[0]
+    returns = "" if inspect.isclass(function) else f" -> {ast.unparse(tree.returns)}"
+    signature = f"{function.__name__}({ast.unparse(tree.args)}){returns}"
+    signature = re.sub(r"\bself(, )?|\b(values|quota)\.", "", signature)
+    signature = re.sub(r"DEFAULT_\w+", lambda name: repr(written.__globals__[name[0]]), signature)
+    return f"### {function.__qualname__}", f"    {signature}", inspect.getdoc(function)
+
+
 async def pages(redis):
     return {
         FOLDER / "commands.md": commands_page(),
         FOLDER / "settings.md": settings_page(),
         FOLDER / "metrics.md": await metrics_page(redis),
+        FOLDER / "python.md": python_page(),
     }
 
 
