@@ -14,12 +14,13 @@ CONDA_INSTALL = micromamba $(if $(wildcard .tools/conda-meta),install,create) \
 	--yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo console test bench races plans chaos soak lint protos reference tools redis
+.PHONY: help demo console test guides bench races plans chaos soak lint protos reference tools redis
 
 help:
 	@echo "make demo     schedule a generated cluster of 3,000 nodes"
 	@echo "make console  serve the web console for that cluster, with queues and waiting jobs"
 	@echo "make test     run the tests; ARGS='tests/config -x' goes to pytest"
+	@echo "make guides   run every command in the README and the guides; ARGS='-k quota' picks pages"
 	@echo "make bench    repeat the figures of docs/performance.md; BENCH='costs steady' picks some"
 	@echo "              BENCH=versus is the comparison with kube-scheduler, which needs make tools"
 	@echo "make races    cross features with races in one process, and check the promises; SEEDS=5000"
@@ -42,6 +43,9 @@ console: .venv/.installed
 
 test: .venv/.installed-dev redis
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(ARGS)
+
+guides: .venv/.installed-dev redis
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal tests/guides/play.py $(ARGS)
 
 bench: .venv/.installed-bench redis
 	@status=0; for name in $(BENCH); do \
