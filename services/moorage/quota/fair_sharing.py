@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from heapq import heappop, heappush
+from itertools import islice
 
 from moorage.quota.amounts import Amounts
 from moorage.quota.preemption import Candidate, Search
 from moorage.quota.tree import CohortNode, QueueNode, Share
 from moorage.quota.workload import WorkloadInfo
+
+_FEW = 32
 
 _Candidates = Callable[[QueueNode], list[Candidate]]
 """Gives the same list each time, of those that are not yet taken, in the order of taking."""
@@ -77,14 +80,19 @@ def by_share(search: Search) -> list[Candidate]:
         search.examined += len(queue.admitted) if is_open else 1
         return search.candidates_in(queue) if is_open else []
 
-    if not search.could_have_room(each for queue in own.root.queues for each in allowed_in(queue)):
-        return []
+    def take(most: int | None) -> list[Candidate]:
+        @cache
+        def left_in(queue: QueueNode) -> list[Candidate]:
+            return sorted(allowed_in(queue), key=search.order)
 
-    @cache
-    def left_in(queue: QueueNode) -> list[Candidate]:
-        return sorted(allowed_in(queue), key=search.order)
+        candidates = islice(_fair_victims(search, left_in), most)
+        return search.take_until_it_fits(candidates, may_borrow=True)
 
-    return search.take_until_it_fits(_fair_victims(search, left_in), may_borrow=True)
+    # In a large tree, asking the nodes about all candidates costs far more than trying a few.
+    if search.is_for_room and len(own.root.queues) > _FEW and (victims := take(_FEW)):
+        return victims
+    everyone = (each for queue in own.root.queues for each in allowed_in(queue))
+    return take(None) if search.could_have_room(everyone) else []
 
 
 def _fair_victims(search: Search, left_in: _Candidates) -> Iterator[Candidate]:

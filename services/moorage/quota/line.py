@@ -1,7 +1,8 @@
 """The workloads that wait in one queue."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Container, Iterator
 from operator import attrgetter
 
 from moorage.quota.workload import WorkloadInfo
@@ -16,8 +17,8 @@ class Line:
         """Each with whether it lacked only room."""
         self._blocker: WorkloadInfo | None = None
         self._blocker_lacks_room = False
-        self.version = 0
-        """Rises when a workload comes, goes or is woken."""
+        self.untried: deque[WorkloadInfo] | None = None
+        """What is left of a backfill pass. It is void once a workload comes, goes or is woken."""
 
     def __len__(self) -> int:
         return len(self._ready) + len(self._aside)
@@ -47,14 +48,14 @@ class Line:
         return len(self._aside)
 
     def add(self, workload: WorkloadInfo) -> None:
-        self.version += 1
+        self.untried = None
         if self._ready and workload.place < self._ready[-1].place:
             insort(self._ready, workload, key=_place)
         else:
             self._ready.append(workload)
 
     def remove(self, workload: WorkloadInfo) -> None:
-        self.version += 1
+        self.untried = None
         if workload is self._blocker:
             self._blocker = None
         if workload in self._aside:
@@ -71,11 +72,14 @@ class Line:
     def block(self, workload: WorkloadInfo, lacks_room: bool) -> None:
         self._blocker, self._blocker_lacks_room = workload, lacks_room
 
-    def wake(self, for_quota: bool, for_room: bool) -> None:
-        """Has those tried again that lacked quota, those that lacked only room, or both."""
-        self.version += 1
+    def wake(self, for_quota: bool, for_room: bool, but: Container[str] = ()) -> None:
+        """Has those tried again that lacked quota, those that lacked only room, or both.
+
+        `but` has the keys of those that stay aside.
+        """
+        self.untried = None
         wanted = {False: for_quota, True: for_room}
-        if woken := [workload for workload, lacks in self._aside.items() if wanted[lacks]]:
+        if woken := [w for w, lacks in self._aside.items() if wanted[lacks] and w.key not in but]:
             for workload in woken:
                 del self._aside[workload]
             self._ready = sorted(woken + self._ready, key=_place)

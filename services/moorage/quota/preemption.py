@@ -36,7 +36,7 @@ class Search:
         self.examined = 0
         """How many admitted workloads it may have to look at, as a measure of its cost."""
         self._has_room, self._harm = has_room, harm
-        self._lacks_quota = bool(short)
+        self._lacks_quota, self.is_for_room = bool(short), has_room is not None
 
     def victims(self, strategy: "Strategy") -> list[Candidate]:
         """Empty if it would not fit anyway."""

@@ -7,21 +7,27 @@ from contextlib import suppress
 from moorage.quota.amounts import Amounts
 from moorage.quota.fair_sharing import Tournament, by_share
 from moorage.quota.flavors import Assigner, Assignment, Mode
-from moorage.quota.preemption import Allowance, RoundFull, Strategy, by_class
+from moorage.quota.preemption import Allowance, Candidate, RoundFull, Strategy, by_class
 from moorage.quota.snapshot import Snapshot
 from moorage.quota.tree import CohortNode, QueueNode
-from moorage.quota.workload import Admit, Evict, QuotaReservation, Rank, Room, WorkloadInfo
+from moorage.quota.workload import LAST, Admit, Evict, QuotaReservation, Rank, Room, WorkloadInfo
 
 _EXAMINED_A_ROUND = 20_000
 """Of admitted workloads, in the searches for victims that a round makes before any head's turn.
 
 As in Kueue, these searches all see the same tree, so they tend to find the same victims, and only
-one head can have those. Further heads search at their turn, so that a large round admits many.
+one head can have those. Once this is spent, all others search at their turn, so that a large round
+admits many.
 """
 _AT_TURNS = 20
 """Times as much may be examined at the heads' turns."""
 
 _Heads = dict[QueueNode, tuple[WorkloadInfo, Assignment]]
+Rival = Callable[[], Rank]
+"""Gives the rank of the first work outside the queues that is ready for room.
+
+It is asked again after each eviction, since parked work may have a claim to the victims' room.
+"""
 MayFollow = Callable[[WorkloadInfo], bool]
 """Whether the caller would play the next round at once, if that were for this workload alone."""
 
@@ -38,8 +44,11 @@ class Rounds:
         self._fair_sharing = fair_sharing
         self._strategy = by_share if fair_sharing else by_class
         self._at_turns = _AT_TURNS
-        self._has_freed_room = False
-        """Whether this round may have evicted pods. Parked work may have a claim to their room."""
+        self._has_moved = True
+        """Whether the last round has admitted or refused anything."""
+        self._rival = LAST
+        self._has_evicted = False
+        """Both are of the round that is being played."""
 
     def assigner(
         self, workload: WorkloadInfo, queue: QueueNode, strategy: Strategy | None
@@ -52,9 +61,10 @@ class Rounds:
         """What a waiting workload would get if it were its turn. Changes nothing."""
         return self.assigner(workload, queue, self._strategy).with_room(room)
 
-    def play(self, root: CohortNode, room: Room, rival: Rank, may_follow: MayFollow) -> list[Admit]:
-        """`rival` is the rank of the first work outside the queues that is ready for room."""
-        snapshot = self.snapshot
+    def play(
+        self, root: CohortNode, room: Room, rival: Rival, may_follow: MayFollow
+    ) -> list[Admit]:
+        snapshot, self._rival, self._has_evicted = self.snapshot, rival(), False
         queues = snapshot.awake.pop(root) | snapshot.withholding.pop(root, {})
         ahead = Allowance(self._strategy, _EXAMINED_A_ROUND)
         at_turns = Allowance(self._strategy, self._at_turns * _EXAMINED_A_ROUND)
@@ -66,13 +76,14 @@ class Rounds:
         withheld: list[tuple[QueueNode, Amounts]] = []
         next_round: list[QueueNode] = []
         crowded_out: list[QueueNode] = []
-        has_moved = has_yielded = self._has_freed_room = False
-        is_split = any(head.has_pods and rival < head.turn for head, _ in heads.values())
+        has_moved = has_yielded = False
+        is_split = any(head.has_pods and self._rival < head.turn for head, _ in heads.values())
         order = tournament or sorted(heads, key=lambda q: _classical_order(*heads[q]))
         for queue in _by_priority_for_room(order, heads):
             workload, assignment = heads[queue]
-            if queue in unsearched:
-                if (found := self._search_at_turn(workload, queue, at_turns, rival)) is None:
+            may_search_again = ahead.is_spent and assignment.victims
+            if queue in unsearched or (may_search_again and not _still_fits(queue, assignment)):
+                if (found := self._search_at_turn(workload, queue, at_turns)) is None:
                     continue
                 heads[queue] = workload, (assignment := found)
             if is_split and assignment.mode is Mode.FIT and not _still_fits(queue, assignment):
@@ -93,14 +104,14 @@ class Rounds:
             elif not _still_fits(queue, assignment):
                 crowded_out.append(queue)
                 snapshot.withholding[root][queue] = None
-            elif self._must_yield(workload, rival):
+            elif self._must_yield(workload):
                 withheld.append((queue, assignment.usage))
                 queue.use(assignment.usage)
                 next_round.append(queue)
                 has_yielded = True
             else:
                 has_moved = True
-                if admission := self._admit(workload, queue, assignment, room):
+                if admission := self._admit(workload, queue, assignment, room, rival):
                     admissions.append(admission)
                     if tournament:
                         tournament.note_changes(
@@ -128,6 +139,7 @@ class Rounds:
         self.examined += ahead.used + at_turns.used
         # Otherwise the same heads could use up the allowance in every round.
         self._at_turns = 2 * self._at_turns if at_turns.is_spent and not has_moved else _AT_TURNS
+        self._has_moved = has_moved
         return admissions
 
     def behind_the_head(self, queue: QueueNode) -> Iterator[WorkloadInfo]:
@@ -186,7 +198,7 @@ class Rounds:
         queue: QueueNode,
         assignment: Assignment,
         room: Room,
-        rival: Rank,
+        rival: Rival,
         may_follow: MayFollow,
     ) -> Iterator[Admit]:
         """Goes on with the replicas behind an admitted head, for as long as their queue has the
@@ -196,7 +208,7 @@ class Rounds:
         if assignment.mode is not Mode.FIT or assignment.level or queue.root in snapshot.awake:
             return
         other = snapshot.first_head()
-        limit = min(rival, other.turn) if other else rival
+        limit = min(self._rival, other.turn) if other else self._rival
         while (
             last
             and last.admission.usage is usage
@@ -207,14 +219,32 @@ class Rounds:
             and queue.has_unused(usage)
             and may_follow(head)
         ):
-            if last := self._admit(head, queue, assignment, room):
+            if last := self._admit(head, queue, assignment, room, rival):
                 yield last
 
-    def _must_yield(self, workload: WorkloadInfo, rival: Rank) -> bool:
-        """Another head's age alone is no reason, or it would overrule the cohort's order."""
+    def _postpone_if_hopeless(self, victim: Candidate) -> None:
+        """Keeps a victim out of the next rounds if it could only borrow, and nothing is free.
+
+        In a large reclaim, such victims would otherwise all search again after each eviction.
+        """
+        workload, queue = victim
+        is_in_line = workload.active and self.snapshot.queue_of(workload) is queue
+        if is_in_line and workload.has_pods and not queue.is_strict:
+            found = self.assigner(workload, queue, None).by_quota()
+            if found.mode is Mode.NO_FIT or (found.mode is Mode.NO_VICTIMS and found.level):
+                self.snapshot.postpone(workload, queue)
+
+    def _must_yield(self, workload: WorkloadInfo) -> bool:
+        """Whether a head must leave the room to other work until the next round.
+
+        Another head's age alone is no reason, or it would overrule the cohort's order.
+        """
+        if workload.grows and self._has_evicted:
+            # The workload that it adds to may be among the victims.
+            return True
         head, turn = self.snapshot.first_head(), workload.turn
         is_outranked = bool(head and head.has_pods and head.turn[:2] < turn[:2])
-        return workload.has_pods and (rival < turn or is_outranked or self._has_freed_room)
+        return workload.has_pods and (self._rival < turn or is_outranked)
 
     def _heads(
         self, queues: Iterable[QueueNode], strategy: Allowance
@@ -222,24 +252,32 @@ class Rounds:
         """Those that take part in the round, and those of them that have yet to seek victims."""
         heads, unsearched = {}, set()
         waiting = [(head, queue) for queue in queues if (head := queue.line.head)]
+        best = LAST[:2]
+        """The highest priority among the heads that have quota and need room."""
         for workload, queue in sorted(waiting, key=lambda entry: entry[0].rank):
             try:
                 assignment = self._nominate(workload, queue, strategy)
             except RoundFull:
+                if self._has_moved and workload.has_pods and best < workload.turn[:2]:
+                    # It would only have to leave the room to that head.
+                    self.snapshot.stir(queue)
+                    continue
                 assignment = self.assigner(workload, queue, None).by_quota()
                 unsearched.add(queue)
             if assignment:
                 heads[queue] = workload, assignment
+                if workload.has_pods and assignment.mode <= Mode.PREEMPT:
+                    best = min(best, workload.turn[:2])
             else:
                 self.snapshot.stir(queue)
         return heads, unsearched
 
     def _search_at_turn(
-        self, workload: WorkloadInfo, queue: QueueNode, strategy: Allowance, rival: Rank
+        self, workload: WorkloadInfo, queue: QueueNode, strategy: Allowance
     ) -> Assignment | None:
         """None if the head is left for the next round. The round's first head never is."""
         with suppress(RoundFull):
-            if not (strategy.used and self._must_yield(workload, rival)):
+            if not (strategy.used and self._must_yield(workload)):
                 assignment = self.assigner(workload, queue, strategy).at_its_turn()
                 if assignment.mode <= Mode.NO_VICTIMS:
                     return assignment
@@ -275,12 +313,18 @@ class Rounds:
         )
 
     def _admit(
-        self, workload: WorkloadInfo, queue: QueueNode, assignment: Assignment, room: Room
+        self,
+        workload: WorkloadInfo,
+        queue: QueueNode,
+        assignment: Assignment,
+        room: Room,
+        rival: Rival,
     ) -> Admit | None:
         """Takes room with quota's first choice, or else with other flavors or more victims."""
         snapshot = self.snapshot
         snapshot.time += 1
-        if not room.take(admit := self._decision(workload, queue, assignment), preempts=False):
+        admit = self._decision(workload, queue, assignment)
+        if preempts := not room.take(admit, preempts=False):
             assignment = self.assign(workload, queue, room)
             admit = self._decision(workload, queue, assignment)
             if assignment.mode > Mode.PREEMPT or not room.take(admit, preempts=True):
@@ -288,13 +332,15 @@ class Rounds:
                 snapshot.lacking_room[queue.root][queue] = None
                 room.refuse(workload)
                 return None
-            self._has_freed_room |= workload.has_pods
         for victim in admit.victims:
-            self._has_freed_room |= victim.workload.has_pods
             snapshot.move(victim.workload, None)
             snapshot.preemptors[queue.root].add(workload.key)
         if not workload.grows:
             snapshot.move(workload, admit.admission)
+        for candidate in assignment.victims:
+            self._postpone_if_hopeless(candidate)
+        if preempts or any(victim.workload.has_pods for victim in admit.victims):
+            self._rival, self._has_evicted = rival(), True
         return admit
 
     def _refuse(self, workload: WorkloadInfo, queue: QueueNode, lacks_room: bool) -> None:

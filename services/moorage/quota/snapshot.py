@@ -37,6 +37,8 @@ class Snapshot:
         """The roots of trees in which quota has come free."""
         self.crowded_out: dict[CohortNode, None] = {}
         """The roots under which workloads were set aside for a head that has not had its turn."""
+        self.postponed: dict[CohortNode, set[str]] = {}
+        """By root: the keys of the victims that ask again only once it has no other head."""
         self.lacking_room: defaultdict[CohortNode, dict[QueueNode, None]] = defaultdict(dict)
         """By root: the queues in which a workload may be waiting only for room."""
         self.to_backfill: dict[QueueNode, None] = {}
@@ -90,6 +92,11 @@ class Snapshot:
         return workload.held_back
 
     def enter(self, workload: WorkloadInfo) -> None:
+        if queue := self._enter(workload):
+            self.stir(queue)
+
+    def _enter(self, workload: WorkloadInfo) -> QueueNode | None:
+        """Returns the queue in whose line it now waits, if any."""
         if given := self._objects["WorkloadPriorityClass"].get(workload.priority_class):
             workload.priority = given.value
         queue = self.queue_of(workload)
@@ -104,12 +111,15 @@ class Snapshot:
                 self.refusals.pop(queue.root, None)
                 if queue.root in self.lacking_room and queue.borrows(workload.admission.usage):
                     self._wake_reclaimers(queue)
-            return
-        if queue and workload.active:
-            queue.line.add(workload)
-            self.stir(queue)
-            self.note_backfill(queue)
+            return None
         self._note_waiting(workload)
+        if not (queue and workload.active):
+            return None
+        queue.line.add(workload)
+        if workload.key in self.postponed.get(queue.root, ()) and not queue.is_strict:
+            queue.line.set_aside(workload, lacks_room=False)
+        self.note_backfill(queue)
+        return queue
 
     def note_refusal(self, workload: WorkloadInfo, lacks_room: bool) -> None:
         if workload.lacks_room != lacks_room:
@@ -120,8 +130,8 @@ class Snapshot:
         queue = self.queue_of(workload)
         self.unwanted.pop(workload, None)
         self.unexplained.pop(workload, None)
-        if self.roomless.pop(workload, True) is None or workload.admission:
-            self.has_changed = True
+        self.has_changed |= workload in self.roomless or workload.admission is not None
+        self.roomless.pop(workload, None)
         if queue and workload.admission:
             del queue.admitted[workload]
             queue.use(workload.admission.usage, -1)
@@ -133,9 +143,14 @@ class Snapshot:
         return queue
 
     def move(self, workload: WorkloadInfo, admission: QuotaReservation | None) -> None:
+        """Admits or evicts. A victim takes no part in the round that evicts it."""
         self.leave(workload)
         workload.admission = admission
-        self.enter(workload)
+        self._enter(workload)
+
+    def postpone(self, victim: WorkloadInfo, queue: QueueNode) -> None:
+        self.postponed.setdefault(queue.root, set()).add(victim.key)
+        queue.line.set_aside(victim, lacks_room=False)
 
     def stir(self, queue: QueueNode) -> None:
         """Has the queue's head, if it has one, take part in the next round of its tree."""
@@ -148,12 +163,15 @@ class Snapshot:
             heappush(self._turns, (head.turn, next(self._entries), queue))
 
     def note_backfill(self, queue: QueueNode) -> None:
+        """Has all the workloads behind the queue's head tried again."""
+        queue.line.untried = None
         if queue.backfill and not queue.stopped and len(queue.line) > 1:
             self.to_backfill[queue] = None
 
     def note_room(self) -> None:
         """Hears of a change that may have freed room on the nodes."""
-        self.to_backfill |= self.backfilled_without_room
+        for queue in self.backfilled_without_room:
+            self.note_backfill(queue)
         self.backfilled_without_room.clear()
 
     def pass_over(self, queue: QueueNode) -> None:
@@ -177,17 +195,22 @@ class Snapshot:
             heappop(self._turns)
             if head and queue in awake:
                 self.stir(queue)
-            elif awake.pop(queue, True) is None and not awake:
-                del self.awake[queue.root]
+            elif queue in awake:
+                del awake[queue]
+                if not awake:
+                    del self.awake[queue.root]
         return None
 
     def wake_released(self) -> None:
         """A lack of room ends with a change on the nodes, unless quota offers other choices."""
-        for root in [root for root in self.crowded_out if root not in self.awake]:
-            self.released[root] = self.crowded_out.pop(root)
+        for waiting in (self.crowded_out, self.postponed):
+            for root in [root for root in waiting if root not in self.awake]:
+                del waiting[root]
+                self.released[root] = None
         for root in self.released:
+            postponed = self.postponed.get(root, ())
             for queue in root.queues:
-                queue.line.wake(for_quota=True, for_room=queue.has_choices)
+                queue.line.wake(for_quota=True, for_room=queue.has_choices, but=postponed)
                 self.stir(queue)
                 self.note_backfill(queue)
         self.released.clear()
@@ -197,7 +220,8 @@ class Snapshot:
             self.unexplained[workload] = None
         if workload.lacks_room:
             self.roomless[workload], self.has_changed = None, True
-        elif self.roomless.pop(workload, True) is None:
+        elif workload in self.roomless:
+            del self.roomless[workload]
             self.has_changed = True
 
     def _wake_reclaimers(self, borrower: QueueNode) -> None:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from moorage.objects.meta import Object
-from moorage.quota.rounds import MayFollow, Rounds
+from moorage.quota.rounds import MayFollow, Rival, Rounds
 from moorage.quota.snapshot import Snapshot
 from moorage.quota.tree import Tree
-from moorage.quota.workload import LAST, Admit, Evict, Rank, Room, WorkloadInfo
+from moorage.quota.workload import LAST, Admit, Evict, Room, WorkloadInfo
 
 FOLLOWED_KINDS = frozenset(
     {
@@ -96,12 +96,13 @@ class Quota:
         if self._rounds:
             self.snapshot.released.update(dict.fromkeys(self.tree.roots))
             self.snapshot.preemptors.clear()
+            self.snapshot.postponed.clear()
 
     def head(self) -> WorkloadInfo | None:
         """The waiting workload whose turn comes first, of those that are worth trying."""
         if not self.workloads:
             return None
-        if self.snapshot.crowded_out:
+        if self.snapshot.crowded_out or self.snapshot.postponed:
             # This notices the trees whose last head has gone.
             self.snapshot.first_head()
         self.snapshot.wake_released()
@@ -113,7 +114,11 @@ class Quota:
         return [Evict(w, w.held.queue, message, reason) for w, (reason, message) in found]
 
     def decide(
-        self, room: Room, now: int = 0, rival: Rank = LAST, may_follow: MayFollow = lambda _: True
+        self,
+        room: Room,
+        now: int = 0,
+        rival: Rival = lambda: LAST,
+        may_follow: MayFollow = lambda _: True,
     ) -> list[Admit]:
         """Plays one round in the tree of `head`. Its admissions have taken effect here."""
         snapshot, head = self.snapshot, self.head()

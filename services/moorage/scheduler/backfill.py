@@ -7,9 +7,11 @@ runs, so it is not stored, and a new leader arrives at the same.
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
+from moorage.cluster.arrays import Mask
 from moorage.objects.held_room import HeldRoom
 from moorage.objects.run_times import IN_ORDER, NEVER, PREDICTED
 from moorage.quota.flavors import Assignment, Mode
@@ -39,7 +41,7 @@ class Backfill:
         snapshot, found = self._state.quota.snapshot, []
         for queue in [q for q in snapshot.to_backfill if q.root not in snapshot.awake]:
             known = self._passes.get(queue)
-            if known is None or not (known.is_current and known.candidates):
+            if known is None or not known.is_current:
                 known = self._passes[queue] = BackfillPass(self._planner, queue, self._offered)
             if known.candidates:
                 found.append(known)
@@ -48,7 +50,7 @@ class Backfill:
         return min(found, key=lambda each: each.turn, default=None)
 
 
-def candidates(queue: QueueNode, state: SchedulerState) -> list[WorkloadInfo]:
+def _candidates(queue: QueueNode, state: SchedulerState) -> list[WorkloadInfo]:
     """The workloads behind the head that have quota now, in the order of the queue's policy."""
     found = list(state.quota.rounds.behind_the_head(queue))
     if queue.backfill not in (NEVER, IN_ORDER):
@@ -57,12 +59,13 @@ def candidates(queue: QueueNode, state: SchedulerState) -> list[WorkloadInfo]:
 
 
 class BackfillPass:
-    """One look at the jobs behind a head."""
+    """One look at the jobs behind a head. If the step ends first, the next one goes on with it."""
 
     def __init__(self, planner: Planner, queue: QueueNode, offered: Mapping[str, Offered]) -> None:
         self._planner, self._state, self._queue = planner, planner.state, queue
-        self.candidates = deque(candidates(queue, planner.state))
-        self._head, self._version = queue.line.first, queue.line.version
+        if queue.line.untried is None:
+            queue.line.untried = deque(_candidates(queue, planner.state))
+        self.candidates, self._head = queue.line.untried, queue.line.first
         self._room, self._heads_room = NodeRoom(planner, offered), NodeRoom(planner)
         self._moment: Moment | None = None
         self._decisions = -1
@@ -72,7 +75,7 @@ class BackfillPass:
 
     @property
     def is_current(self) -> bool:
-        return self._version == self._queue.line.version
+        return self._queue.line.untried is self.candidates
 
     @property
     def turn(self) -> Rank:
@@ -88,13 +91,6 @@ class BackfillPass:
 
     def start_next(self, rival: Rank) -> bool:
         """Tries jobs until one starts or `rival` is next. Returns False to end the step."""
-        goes_on = self._start_next(rival)
-        # If this has used up the step's work, the next step must not begin it again.
-        if self.is_current and not self.candidates:
-            self._state.quota.snapshot.to_backfill.pop(self._queue, None)
-        return goes_on
-
-    def _start_next(self, rival: Rank) -> bool:
         state, queue, head = self._state, self._queue, self._head
         assert head is not None
         state.quota.snapshot.time = max(state.quota.snapshot.time, int(self._planner.now * 1e6))
@@ -140,8 +136,11 @@ class BackfillPass:
             self._room.may_use = [state.gangs.of_workload[head.key].subject] if is_sure else []
             if not self._room.fits(workload, assignment.flavors, (), False):
                 continue
-            for _ in self._attempts(outlasts, head, moment):
-                if rounds.admit_out_of_turn(workload, queue, assignment, self._room):
+            self._room.condition = partial(self._leaves_room, head, moment) if outlasts else None
+            for rows in self._rows_to_try(outlasts, head, moment):
+                with self._planner.placer.only_on(rows):
+                    has_started = rounds.admit_out_of_turn(workload, queue, assignment, self._room)
+                if has_started:
                     self._failed.discard(alike)
                     if not outlasts:
                         self._note_ending(workload, moment)
@@ -156,24 +155,23 @@ class BackfillPass:
         queue.use(assignment.usage, -1)
         return mode is Mode.FIT
 
-    def _attempts(self, outlasts: bool, head: WorkloadInfo, moment: Moment) -> Iterator[None]:
-        """Sets up a try on the job's best nodes, and then one away from the head's."""
-        queue, room, placer = self._queue, self._heads_room, self._planner.placer
+    def _leaves_room(self, head: WorkloadInfo, moment: Moment, admit: Admit) -> bool:
+        self._queue.use(admit.admission.usage)
+        fits = assignment_at(moment, head, self._queue, self._heads_room) is not None
+        self._queue.use(admit.admission.usage, -1)
+        return fits
 
-        def leaves_room(admit: Admit) -> bool:
-            queue.use(admit.admission.usage)
-            fits = assignment_at(moment, head, queue, room) is not None
-            queue.use(admit.admission.usage, -1)
-            return fits
-
-        self._room.condition = leaves_room if outlasts else None
-        yield
-        if outlasts and (assignment := assignment_at(moment, head, queue, room)):
+    def _rows_to_try(
+        self, outlasts: bool, head: WorkloadInfo, moment: Moment
+    ) -> Iterator[Mask | None]:
+        """First all nodes, and then only those that the head will not need."""
+        yield None
+        room = self._heads_room
+        if outlasts and (assignment := assignment_at(moment, head, self._queue, room)):
             nodes = self._state.cluster.nodes
             others = nodes.present.copy()
             others[[nodes.rows[each.node] for each in room.place(head, assignment.flavors)]] = False
-            with placer.only_on(others):
-                yield
+            yield others
 
     def _note_ending(self, workload: WorkloadInfo, moment: Moment) -> None:
         """A job that ends in time is one more that is gone by the promised moment."""
@@ -184,7 +182,7 @@ class BackfillPass:
     def _after_start(self, head: str) -> bool:
         """If the job took nodes that are held for the head, the hold must move first."""
         state, decisions = self._state, self._planner.plan.decisions
-        self._decisions, self._version = len(decisions), self._queue.line.version
+        self._decisions, self._queue.line.untried = len(decisions), self.candidates
         taken = {each.node for each in decisions[-1].placements}
         for hold in state.cluster.objects(HeldRoom).values():
             if hold.spec.unit == head and any(node.name in taken for node in hold.spec.nodes):

@@ -160,8 +160,10 @@ class Planner:
         priorities = [
             pod.pod.shape.priority for pod in evicted if pod.pod.shape.owner or pod.pod.gang
         ]
-        if decision.evicted or priorities:
-            best = -(2**62) if decision.evicted else -max(priorities)
+        # The workloads that an admission evicts need quota again, and so wait for the next round.
+        has_any_rank = decision.evicted and not decision.admitted
+        if has_any_rank or priorities:
+            best = -(2**62) if has_any_rank else -max(priorities)
             self.replacements_at = min(self.replacements_at, (best, -(2**63), ""))
         changed = {update.key for update in decision.updates if update.kind == "Workload"}
         for gang in gangs:

@@ -94,9 +94,8 @@ class _Step:
         limit = min(batch.beyond, self._reconcile())
         taken = list(map(lone_pod, batch.taken, repeat(PodQueue.INFLIGHT), batch.histories))
         taken.reverse()
-        goes_on, is_owed = True, False
-        while goes_on and (is_owed or self._has_work_left()):
-            is_owed = False
+        goes_on = True
+        while goes_on and self._has_work_left():
             woken, head = self._rivals()
             own = taken[-1].rank if taken else LAST
             woken_rank, head_rank = woken.rank if woken else LAST, head.turn if head else LAST
@@ -111,12 +110,10 @@ class _Step:
             elif woken and best is woken_rank:
                 goes_on = self._wake(woken)
             elif head and best is head_rank:
-                goes_on = self._play_round(head, min(own, woken_rank, limit))
+                goes_on = self._play_round(head, min(own, limit))
             else:
                 rival = min(own, woken_rank, head_rank, limit)
                 goes_on = bool(behind and self._backfills(behind, rival))
-                # The next step begins an unfinished pass again, and might never reach its rival.
-                is_owed = bool(behind and behind.candidates and behind.turn > rival)
         self._state.profiles.stopwatch.stop()
         planner.plan.untried = len(taken)
         self._tell()
@@ -138,8 +135,10 @@ class _Step:
         return min((rank_of(pod.ticket) for pod in firsts), default=LAST)
 
     def _has_work_left(self) -> bool:
-        work = self._placer.work + self._state.cluster.devices.work - self._earlier_device_work
-        return work < self._work and self._placer.unlisted < _UNLISTED_A_STEP
+        return self._work_done() < self._work and self._placer.unlisted < _UNLISTED_A_STEP
+
+    def _work_done(self) -> int:
+        return self._placer.work + self._state.cluster.devices.work - self._earlier_device_work
 
     def _rivals(self) -> tuple[Unit | None, WorkloadInfo | None]:
         state = self._state
@@ -192,7 +191,7 @@ class _Step:
             self._attempt(unit)
         return True
 
-    def _play_round(self, head: WorkloadInfo, rival: Rank) -> bool:
+    def _play_round(self, head: WorkloadInfo, limit: Rank) -> bool:
         """Returns False to end the step, as after evictions, until the victims' pods are back."""
         state, quota = self._state, self._state.quota
         if state.gangs.changed or self._planner.replacements_at != LAST:
@@ -205,10 +204,18 @@ class _Step:
         if gang and is_unlisted and queue and fits_quota(state, head, queue) and gang.is_complete:
             self._planner.plan.lacked_lists = True
             return False
-        before = quota.rounds.examined
+        before, rival = quota.rounds.examined, partial(self._rival_of_queues, limit)
         quota.decide(self._room, int(self._batch.now * 1e6), rival, self._may_follow)
         self._placer.work += _ROUND_WORK + _CANDIDATE_WORK * (quota.rounds.examined - before)
         return not state.gangs.changed
+
+    def _rival_of_queues(self, limit: Rank) -> Rank:
+        """The rank from which heads must wait. Once the step's work is done, all of them must."""
+        self._state.profiles.stopwatch.stop()
+        if self._work_done() >= self._work:
+            return FIRST
+        woken = self._state.waiting.first()
+        return min(limit, woken.rank if woken else LAST, self._planner.replacements_at)
 
     def _backfills(self, behind: BackfillPass, rival: Rank) -> bool:
         """Returns False to end the step."""
