@@ -93,6 +93,13 @@ class Checker:
             heads = [each for each in heads if each.priority >= unit.priority]
         return self._is_timed and unit.queue and heads
 
+    def _has_passed_a_head(self, unit):
+        """In the queue that backfills, only backfill starts a unit before a higher priority."""
+        return unit.queue == BACKFILLS and any(
+            each.queue == BACKFILLS and each.priority > unit.priority and each.name in self.pods
+            for each in self.waiting()
+        )
+
     def check_at_rest(self, listed):
         """Takes the stored pods, Jobs, Services and held rooms, by kind."""
         for uid in self._acknowledged.keys() - self._heard_of:
@@ -133,6 +140,10 @@ class Checker:
             require(uid not in self._ever_bound, f"pod {event.name} is bound twice")
             self._ever_bound.add(uid)
             pods[uid] = state.node
+            if self._is_timed:
+                self.counts["pods bound with a device"] += unit.has_gpu
+                self.counts["pods bound in one rack"] += unit.in_one_rack
+                self.counts["pods bound behind a waiting head"] += self._has_passed_a_head(unit)
             self.counts["pods bound"] += 1
             self.counts["of them in gangs"] += unit.size > 1
             self.counts["of those under quota"] += bool(unit.queue)

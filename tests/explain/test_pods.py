@@ -195,3 +195,12 @@ async def test_the_work_is_bounded_when_every_node_has_a_taint_of_its_own(cluste
     monkeypatch.setattr(trials, "WORK", 0)
     found = ask(cluster, "p")
     assert (len(found.nearest), found.fixes, found.cut_short) == (5, [], True)
+
+
+@pytest.mark.parametrize(("least", "found"), [("1", ["1900m"]), ("1950m", [])])
+async def test_no_request_is_lowered_below_the_minimum_of_a_limit_range(cluster, least, found):
+    spec = {"limits": [{"type": "Container", "min": {"cpu": least}}]}
+    limits = m.manifest("LimitRange", "least", namespace="default", spec=spec)
+    await cluster.schedule(m.node("n"), m.pod("old", "2100m", node="n"), limits, m.pod("p", 2))
+    lowered = [fix for fix in fixes(ask(cluster, "p")) if fix.startswith("lower")]
+    assert lowered == [f"lower the pod's cpu request from 2 to {each}" for each in found]

@@ -127,6 +127,8 @@ class Stored:
     def holds_against(self, pod):
         """Those whose room a pod may not have, if it starts now."""
         holds, limit = self.holds(), pod.deadline
+        if holds and self._replaces_a_lost_member(pod):
+            return []
         own = holds.get(pod.gang or pod.key.partition("/")[2])
         if workload := pod.queue and self.workloads().get(pod.gang):
             limit = time_left(workload)
@@ -137,6 +139,15 @@ class Stored:
             and not (own and _rank(own) <= _rank(hold))
             and not (limit and int(self.now) + limit <= _expected_start(hold))
         ]
+
+    def _replaces_a_lost_member(self, pod):
+        pods = self.gangs()[pod.gang] if pod.gang else ()
+        if not (running := sum(bool(each.node) and not each.is_victim for each in pods)):
+            return False
+        if any(each.record.finished == "Succeeded" for each in pods):
+            return False
+        ahead = sum(each.is_waiting and each.record.ticket < pod.record.ticket for each in pods)
+        return running + ahead < self.minimum(pod.gang, pods)
 
     def quota_in_use(self):
         used = Counter()

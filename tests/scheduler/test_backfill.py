@@ -202,3 +202,14 @@ async def test_no_head_starts_later_than_it_was_promised(cluster, policy, seed):
     assert not {name: moment for name, moment in promises.items() if runs.started[name] > moment}
     if policy == "InOrder":
         assert any(runs.started[a] > runs.started[b] for a in jobs for b in jobs if a < b)
+
+
+async def test_a_pass_that_outlasts_its_step_lets_the_next_pod_have_its_turn(cluster):
+    await blocked(cluster, "InOrder", 400)
+    cluster.driver.cycles.work = 1
+    late, timely = job("late", 2, 500), job("timely", 1, 50, cpu=1)
+    await cluster.apply(late, m.pod("between", 1, activeDeadlineSeconds=50), timely)
+    cluster.cycles.clear()
+    await cluster.run()
+    placed = [d.unit.name for c in cluster.cycles for d in c.plan.decisions if d.placements]
+    assert placed == ["default/between", "Job default/timely"]

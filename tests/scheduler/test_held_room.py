@@ -164,3 +164,18 @@ async def test_a_new_leader_keeps_the_hold_of_a_job_whose_quota_is_lent_for_a_wh
     await cluster.schedule(m.pod("endless", 4))
     assert cluster.bound() == {"run": 1, "timely": 1}
     assert holds(cluster) == {"Job default/big": ["n0", "n1", "n2"]}
+
+
+@pytest.mark.parametrize("is_queued", [True, False], ids=["in a queue", "outside"])
+async def test_a_running_gangs_replacement_takes_held_room_and_no_further_pod_does(
+    cluster, is_queued
+):
+    run = [job("run", 2)] if is_queued else g.pod_group("run", 2)
+    await cluster.schedule(g.flavor(), *queue(99), *g.nodes(3), *run)
+    await cluster.schedule(*g.pod_group("big", 3))
+    await wait(cluster, 600)
+    assert holds(cluster) == {BIG: ["n0", "n1", "n2"]}
+    await cluster.delete("Pod", pod_of(cluster, "run"))
+    await cluster.apply(*([] if is_queued else g.pod_group("run", 2, pods=4)[3:]))
+    assert await wait(cluster, 1000) == {"run": 2}
+    assert not cluster.victims() and BIG in holds(cluster)

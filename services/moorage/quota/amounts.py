@@ -5,7 +5,7 @@ FlavorResource = tuple[str, str]
 
 
 class Amounts(dict[FlavorResource, int]):
-    """A slot that is absent reads as 0."""
+    """What is absent reads as 0."""
 
     __slots__ = ()
 

@@ -22,7 +22,7 @@ _NAMED_IN_A_CYCLE = 8
 
 
 class CohortNode:
-    """A cohort, unless it is a Queue."""
+    """A cohort in the tree. A ClusterQueue is a leaf, and has the subclass `QueueNode`."""
 
     def __init__(self, name: str, spec: kueue.CohortSpec | kueue.ClusterQueueSpec) -> None:
         self.name = name

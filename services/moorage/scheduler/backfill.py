@@ -87,14 +87,14 @@ class BackfillPass:
     def next_name(self) -> str:
         """Of the next job's unit, if it has pods."""
         workload = self.candidates[0]
-        return self._state.gangs.of_workload[workload.key].subject if workload.has_pods else ""
+        return self._state.gang_of(workload).subject if workload.has_pods else ""
 
     def start_next(self, rival: Rank) -> bool:
         """Tries jobs until one starts or `rival` is next. Returns False to end the step."""
         state, queue, head = self._state, self._queue, self._head
         assert head is not None
         state.quota.snapshot.time = max(state.quota.snapshot.time, int(self._planner.now * 1e6))
-        gang = state.in_hand = state.gangs.of_workload[head.key] if head.has_pods else None
+        gang = state.in_hand = state.gang_of(head) if head.has_pods else None
         # A head whose pods are being made again has no promise yet, and must not lose its place.
         moment = self._promise(head) if gang is None or gang.is_complete else None
         if moment is None and self._decisions >= 0 and not self._heads_room.is_unsure:
@@ -133,7 +133,7 @@ class BackfillPass:
             state.quota.snapshot.backfilled_without_room[queue] = None
             # The promise is a stronger check than the room that is held for the same head.
             is_sure = moment.is_known and queue.backfill != PREDICTED and head.has_pods
-            self._room.may_use = [state.gangs.of_workload[head.key].subject] if is_sure else []
+            self._room.may_use = [state.gang_of(head).subject] if is_sure else []
             if not self._room.fits(workload, assignment.flavors, (), False):
                 continue
             self._room.condition = partial(self._leaves_room, head, moment) if outlasts else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage.cluster.journal import Journal
 from moorage.cluster.state import Cluster
+from moorage.framework.profiles import Profiles
 from moorage.objects.resource_claims import ResourceClaim
 from moorage.objects.shape import PodInfo
 from moorage.scheduler.unit import Unit
@@ -15,6 +16,12 @@ def left_by(victim: PodInfo, cluster: Cluster, journal: Journal) -> Iterator[Res
         claim = cluster.objects(ResourceClaim)[key]
         if claim.status.allocation and all(map(journal.last_removed, claim.consumer_keys())):
             yield claim
+
+
+def allocators_of(unit: Unit, profiles: Profiles) -> set[str]:
+    """The names of the plugins that give the unit's pods their devices."""
+    pipelines = map(profiles.usable, {pod.shape.profile for pod in unit.pods})
+    return {stage.name for pipeline in pipelines if pipeline for stage in pipeline.allocators}
 
 
 def stranded(unit: Unit, cluster: Cluster) -> list[ResourceClaim]:

@@ -107,7 +107,7 @@ class Endings:
         by_gang = np.full(len(cluster.gangs.minimum), _NEVER)
         for queue in state.quota.tree.queues.values() if state.admits else ():
             for workload in queue.admitted:
-                gang = state.gangs.of_workload[workload.key] if workload.has_pods else None
+                gang = state.gang_of(workload) if workload.has_pods else None
                 limit, since = state.limit_of(workload), workload.held.since
                 if limit is None and gang and gang.demand.is_service:
                     continue

@@ -108,6 +108,14 @@ class Gang:
         return len(self.waiting) + len(self.running) >= self.demand.size
 
     @property
+    def lost(self) -> int:
+        """How many more pods must be on nodes for those that run to be a whole gang again."""
+        lacking = max(self.demand.together - len(self.running), 0) if self.running else 0
+        # A Job that has got on to its later pods only waits for room.
+        has_moved_on = lacking and any(pod.finished == "Succeeded" for pod in self.members.values())
+        return 0 if has_moved_on else lacking
+
+    @property
     def has_started(self) -> bool:
         return bool(self.running) or any(pod.finished for pod in self.members.values())
 

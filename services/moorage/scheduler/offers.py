@@ -14,7 +14,7 @@ from msgspec import Struct
 from moorage.quota.flavors import Assignment, Mode
 from moorage.quota.tree import CohortNode, QueueNode
 from moorage.quota.workload import Flavors, Rank, WorkloadInfo
-from moorage.scheduler.state import GROWTH, SchedulerState
+from moorage.scheduler.state import SchedulerState
 from moorage.scheduler.unit import Offer, Unit, UnitPod
 from moorage.scheduler.units import Unplaceable, unit_to_admit
 
@@ -111,7 +111,7 @@ def _offered(
     for workload in workloads:
         if not workload.has_pods or workload.held_back:
             continue
-        gang = state.in_hand = state.gangs.of_workload[workload.key.removesuffix(GROWTH)]
+        gang = state.in_hand = state.gang_of(workload)
         if last is None or (last.pod_sets, last.grows) != (workload.pod_sets, workload.grows):
             last, assignment = workload, fits_quota(state, workload, queue)
         try:

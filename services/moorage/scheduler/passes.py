@@ -42,8 +42,11 @@ def with_passes(
         or hold.spec.unit in also
         or (end and hold.spec.expected_start and end <= seconds_of(hold.spec.expected_start))
     ]
-    for pod in unit.pods:
-        keys = tuple(sorted(h.key for h in passed if pod.shape.priority <= h.spec.priority))
+    # The pods that make a running gang whole only take back its room, so no hold binds them.
+    lost = unit.gang.lost if unit.gang and not unit.needs_admission else 0
+    for at, pod in enumerate(unit.pods):
+        usable = holds.values() if at < lost else passed
+        keys = tuple(sorted(h.key for h in usable if pod.shape.priority <= h.spec.priority))
         if keys != pod.shape.passes:
             encoded = _passing(bytes(pod.encoded_shape), keys)
             pod = replace(pod, shape=decode_shape(encoded), encoded_shape=Raw(encoded))

@@ -10,7 +10,7 @@ from moorage.framework.outcomes import Failure, Placement
 from moorage.objects.gangs import NATIVE_GROUP
 from moorage.quota.workload import LAST, Evict
 from moorage.scheduler import workloads
-from moorage.scheduler.claims import stranded
+from moorage.scheduler.claims import allocators_of, stranded
 from moorage.scheduler.demand import demand_of
 from moorage.scheduler.gangs import Gang
 from moorage.scheduler.place import Placer
@@ -89,8 +89,9 @@ class Planner:
             decision.unschedulable = gang.unschedulable
             if gang.inherits_room:
                 gang.inherits_room, self.state.gangs.changed[gang] = False, None
-        if "DynamicResources" in failure.rejected_by:
-            decision.deallocated = stranded(unit, self.state.cluster)
+        claims = stranded(unit, self.state.cluster)
+        if claims and failure.rejected_by & allocators_of(unit, self.state.profiles):
+            decision.deallocated = claims
         if not (failure.is_error or failure.had_node or failure.rejection):
             self.state.note_starving(unit, failure.rejected_by, self.now)
         if not decision.backs_off:

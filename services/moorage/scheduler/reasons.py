@@ -83,7 +83,7 @@ def review(state: SchedulerState, limit: int) -> list[Gang]:
     snapshot, gangs = state.quota.snapshot, []
     for workload in list(islice(snapshot.unexplained, limit)):
         del snapshot.unexplained[workload]
-        gang = state.in_hand = _gang_of(workload.key, state)
+        gang = state.in_hand = state.gang_of(workload)
         gangs.append(gang)
         if not (workload.lacks_room or why_not_ready(gang) or gang.retry_at is not None):
             gang.message, gang.unschedulable = why_without_quota(workload, state.quota), ()
@@ -94,7 +94,7 @@ def review(state: SchedulerState, limit: int) -> list[Gang]:
 
 
 def _review_prospects(state: SchedulerState) -> list[Gang]:
-    roomless = {each: _gang_of(each.key, state) for each in state.quota.snapshot.roomless}
+    roomless = {each: state.gang_of(each) for each in state.quota.snapshot.roomless}
     growth = {workload: len(gang.waiting) for workload, gang in roomless.items() if workload.grows}
     before, found = state.prospects, prospects(state.quota, state.prospects, growth)
     state.prospects = {workload.key: prospect for workload, prospect in found.items()}
@@ -121,7 +121,3 @@ def _review_prospects(state: SchedulerState) -> list[Gang]:
         except Unplaceable:
             continue
     return changed
-
-
-def _gang_of(key: str, state: SchedulerState) -> Gang:
-    return state.gangs.of_workload[key.removesuffix(GROWTH)]

@@ -10,10 +10,7 @@ from moorage.scheduler.planner import Planner
 
 def is_broken(gang: Gang) -> bool:
     """Whether fewer of its pods run than must run together, and it may be evicted for that."""
-    if gang.demand.is_protected or not 0 < len(gang.running) < gang.demand.together:
-        return False
-    # A Job that has got on to its later pods only waits for room.
-    return not any(each.finished == "Succeeded" for each in gang.members.values())
+    return gang.lost > 0 and not gang.demand.is_protected
 
 
 def evict_whole(gang: Gang, reason: str, message: str, planner: Planner) -> None:

@@ -49,7 +49,7 @@ class _Choice:
 
 
 class NodeRoom:
-    """Quota's `Room`. It remembers what it has learnt of the workload that was last asked about."""
+    """Answers quota's questions about room. It remembers its trials of the latest workload."""
 
     def __init__(self, planner: Planner, offered: Mapping[str, Offered] = NO_OFFERS.units) -> None:
         self.state = planner.state
@@ -245,8 +245,7 @@ class NodeRoom:
             choice.problem = f"the quota that is left is held for {holder}"
 
     def _gang_of(self, workload: WorkloadInfo) -> Gang | None:
-        key = workload.key.removesuffix(GROWTH)
-        return self.state.gangs.of_workload[key] if workload.has_pods else None
+        return self.state.gang_of(workload) if workload.has_pods else None
 
     def slots_of(self, victim: WorkloadInfo) -> Ints:
         if victim not in self._slots:

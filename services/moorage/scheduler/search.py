@@ -13,16 +13,17 @@ from moorage.framework.diagnosis import PreemptionCandidate
 from moorage.framework.outcomes import Failure, Placement
 from moorage.framework.profiles import PluginError
 from moorage.objects.shape import PodShape
-from moorage.plugins.dynamic_resources.plugin import wants_devices
-from moorage.scheduler.capacity import Capacity, evicts_below, slots_below
+from moorage.scheduler.capacity import Capacity
 from moorage.scheduler.likeness import models_of
 from moorage.scheduler.place import Miss, Placer
+from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.shortfall import lack_of, say_lack, shortfall
 from moorage.scheduler.topology.placing import DomainSearch
 from moorage.scheduler.unit import Unit, UnitPod
 
 _PASSES = (1, 40_000_000), (64, 10_000_000)
 """For how many of the first pods each pass tries other nodes, and the work that it may do."""
+_ONLY_FILLS = 0, 0
 _CLASSES_WORK = 6
 """For each node, of sorting the nodes into classes."""
 GAVE_UP = "The search for other placements was cut short, so one may exist."
@@ -101,21 +102,18 @@ class _Search:
         unit, placer, start = self._unit, self._placer, self._journal.savepoint()
         if any(miss.failure.is_error for miss in self._misses.values()):
             return False
-        is_queued = bool(unit.gang and unit.gang.demand.queue)
-        below = evicts_below(unit, placer.state.profiles)
-        lower = slots_below(self._cluster, below, spares_queues=is_queued) if preempts else ()
+        lower = preemptible_by(unit, placer.state.profiles) if preempts else np.empty(0, np.int64)
         choice_matters = len(capacity.cycle_states()) > 1 or any(
             stage.plugin.choice_matters(cycle_state.pod, state)
             for cycle_state in capacity.cycle_states()
             for stage, state in cycle_state.filters
         )
+        searches = _PASSES if choice_matters else ()
         passes: list[tuple[int, int, Ints | None]] = []
-        if choice_matters and capacity.suffices():
-            passes += [(depth, work, None) for depth, work in _PASSES]
-        if isinstance(lower, np.ndarray) and len(lower) and capacity.suffices(lower):
-            passes += [
-                (depth, work, lower) for depth, work in ((0, 0), *_PASSES[: 2 * choice_matters])
-            ]
+        if searches and capacity.suffices():
+            passes += [(depth, work, None) for depth, work in searches]
+        if len(lower) and capacity.suffices(lower):
+            passes += [(depth, work, lower) for depth, work in (_ONLY_FILLS, *searches)]
         with placer.without_lists():
             for depth, work, gone in passes:
                 self._work_limit, self._seen, self._is_cut = placer.work + work, set(), False
@@ -236,11 +234,9 @@ class _Search:
                 except Exception as error:
                     raise stage.failed(error) from error
             shape = cycle_state.pod
-            if (
-                shape.claims
-                or shape.volumes
-                or (len(hopeful) > 1 and wants_devices(shape, self._cluster))
-            ):
+            filters = {stage.name for stage, _ in cycle_state.filters}
+            wants_devices = any(stage.name in filters for stage in cycle_state.pipeline.allocators)
+            if shape.claims or shape.volumes or (wants_devices and len(hopeful) > 1):
                 keys.append(np.arange(nodes.size))
         for placement in self._placed:
             keys.append(np.arange(nodes.size) == self._cluster.nodes.rows[placement.node])

@@ -265,6 +265,10 @@ class SchedulerState:
             workload.held_back = workload.held_back or str(error)
         return workload
 
+    def gang_of(self, workload: WorkloadInfo) -> Gang:
+        """For a workload that has pods, or for its request for more."""
+        return self.gangs.of_workload[workload.key.removesuffix(GROWTH)]
+
     def has_backfill(self) -> bool:
         """Whether a workload behind the head of its queue may be able to start."""
         if not (self.admits and self.quota.workloads):

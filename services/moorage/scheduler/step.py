@@ -23,7 +23,7 @@ from moorage.scheduler.reasons import awaits_review, is_review_due, review, tell
 from moorage.scheduler.reconcile import reconcile
 from moorage.scheduler.room import NodeRoom
 from moorage.scheduler.search import NoRoom
-from moorage.scheduler.state import GROWTH, SchedulerState, culprit
+from moorage.scheduler.state import SchedulerState, culprit
 from moorage.scheduler.timekeeping import is_time_due, keep_time
 from moorage.scheduler.topology.restart import restart
 from moorage.scheduler.unit import Unit, lone_pod, rank_of
@@ -196,7 +196,7 @@ class _Step:
         state, quota = self._state, self._state.quota
         if state.gangs.changed or self._planner.replacements_at != LAST:
             return False
-        gang = state.gangs.of_workload[head.key.removesuffix(GROWTH)] if head.has_pods else None
+        gang = state.gang_of(head) if head.has_pods else None
         state.in_hand, queue = gang or head.key, quota.snapshot.queue_of(head)
         is_unlisted = (
             gang and self._batch.waits_for_lists and gang.subject not in self._batch.offered
@@ -232,10 +232,7 @@ class _Step:
         state.profiles.stopwatch.stop()
         if state.gangs.changed or self._planner.replacements_at != LAST:
             return False
-        if (
-            workload.has_pods
-            and state.gangs.of_workload[workload.key].subject not in self._batch.offered
-        ):
+        if workload.has_pods and state.gang_of(workload).subject not in self._batch.offered:
             return False
         woken = state.waiting.first()
         return self._has_work_left() and not (woken and woken.rank < workload.turn)

@@ -7,8 +7,9 @@ import numpy as np
 from moorage.cluster.arrays import Ints
 from moorage.cluster.assigned_pods import ROW
 from moorage.framework.outcomes import Placement
-from moorage.scheduler.capacity import Capacity, evicts_below, slots_below
+from moorage.scheduler.capacity import Capacity
 from moorage.scheduler.place import Placer
+from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.search import NoRoom, place_unit
 from moorage.scheduler.unit import Unit
 
@@ -58,9 +59,7 @@ class Trial:
         return Capacity(self._unit, self._state.profiles)
 
     def _evictable(self) -> Ints:
-        is_queued = bool(self._unit.gang and self._unit.gang.demand.queue)
-        below = evicts_below(self._unit, self._state.profiles)
-        return slots_below(self._state.cluster, below, spares_queues=is_queued)
+        return preemptible_by(self._unit, self._state.profiles)
 
     def _on_hopeful_nodes(self, gone: Ints, preempts: bool) -> Ints:
         """Pods on nodes that the unit could not have anyway matter only across nodes."""

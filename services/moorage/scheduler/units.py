@@ -90,7 +90,7 @@ def unit_to_admit(
     """The pods that must get nodes for a workload to get quota. None while some are missing."""
     running = [record for key, record in gang.running.items() if key in state.cluster.pods]
     if workload.grows:
-        held = state.quota.workloads[workload.key[:-1]].pod_sets
+        held = state.quota.workloads[workload.key.removesuffix(GROWTH)].pod_sets
         (pod_set,), room = workload.pod_sets, gang.demand.most - sum(each.count for each in held)
         seats = unseated(held, running, gang.waiting.values())
         seats, minimum = [seat for seat in seats if seat[1] == pod_set.name][:room], 1

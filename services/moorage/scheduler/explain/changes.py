@@ -1,5 +1,6 @@
 """The changes that could remove an obstacle, and how each is made in a trial."""
 
+from collections import Counter
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -60,7 +61,9 @@ _REMOVALS = {
 }
 
 
-def change_for(cause: Cause, node: str, is_gang: bool) -> Change | None:
+def change_for(
+    cause: Cause, node: str, is_gang: bool, least_requests: Counter[str]
+) -> Change | None:
     """The least that would remove one cause. Only a trial shows whether it does."""
     code, rule = cause.code, cause.rule
     if code is Code.CORDONED or (code is Code.TAINT and rule.key == CORDON.key):
@@ -71,7 +74,9 @@ def change_for(cause: Cause, node: str, is_gang: bool) -> Change | None:
         # Smaller pods of a gang also leave more room for one another.
         amount = max(cause.found, cause.wanted // 2 if is_gang else 0)
         amount -= amount % step_of(rule)
-        return Change(Action.LOWER_REQUEST, rule, cause.wanted, amount) if amount > 0 else None
+        if amount <= 0 or (amount := max(amount, least_requests[rule])) >= cause.wanted:
+            return None
+        return Change(Action.LOWER_REQUEST, rule, cause.wanted, amount)
     if code is Code.SKEW:
         return Change(Action.RAISE_MAX_SKEW, rule, cause.wanted, cause.found)
     if code is Code.OTHERS_ANTI_AFFINITY and cause.found == len(cause.pods):

@@ -82,9 +82,9 @@ class _Search:
         for cause in node.causes:
             if self._trials.is_fixed(cause.code, cause.rule):
                 return []
-            if cause.plugin == "DynamicResources":
+            if cause.plugin in self._trials.allocators:
                 merged |= {_target(each): each for each in self._freeing_devices(node.name)}
-            elif change := change_for(cause, node.name, self._is_gang):
+            elif change := change_for(cause, node.name, self._is_gang, self._trials.least_requests):
                 earlier = merged.get(_target(change))
                 merged[_target(change)] = earlier._replace(new=change.new) if earlier else change
         return list(merged.values())

@@ -144,7 +144,7 @@ def _judge(variant: Variant, placer: Placer, known: Outlook, nearest: int, node:
 
 
 def _evict_for_quota(variant: Variant, placer: Placer) -> list[str]:
-    gangs = (placer.state.gangs.of_workload[w.key] for w in variant.evicted if w.has_pods)
+    gangs = (placer.state.gang_of(w) for w in variant.evicted if w.has_pods)
     return [key for gang in gangs for key in sorted(gang.members) if placer.evict(key)]
 
 

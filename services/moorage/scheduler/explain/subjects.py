@@ -9,6 +9,7 @@ from moorage.objects import kueue
 from moorage.objects.gangs import Membership
 from moorage.objects.jobs import gang_kind
 from moorage.objects.meta import ObjectMeta
+from moorage.objects.run_times import NEVER
 from moorage.objects.shape import PodInfo, encode_shape
 from moorage.quota.explanation import places_in_line, why_without_quota
 from moorage.quota.flavors import Mode
@@ -169,7 +170,9 @@ def _with_quota(
         reason = room.held_for_another or why_without_quota(workload, quota)
         raise HeldBack(reason or "it waits for quota")
     if blocker := _blocker(workload, state):
-        raise HeldBack(f"it is behind {blocker} in a StrictFIFO queue")
+        backfills = queue.backfill not in ("", NEVER)
+        rule = ", and starts first only if that delays nothing" if backfills else ""
+        raise HeldBack(f"it is behind {blocker}{rule or ' in a StrictFIFO queue'}")
     asked = room.asked[:_MOST_VARIANTS]
     if assignment.mode <= Mode.PREEMPT:
         asked = [(assignment.flavors, assignment.evicted)]

@@ -1,5 +1,6 @@
 """Places a unit with some changes made, as the scheduler would, and takes it all back."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -8,12 +9,16 @@ from msgspec.structs import replace
 
 from moorage.cluster.arrays import Mask
 from moorage.cluster.domains import DomainTree
+from moorage.cluster.state import Cluster
 from moorage.framework.cycle_state import CycleState
 from moorage.framework.obstacles import Code, Obstacle
 from moorage.framework.outcomes import Placement
 from moorage.framework.stopwatch import untimed
+from moorage.objects.resource_policy import LimitRange
+from moorage.objects.resources import amounts
 from moorage.objects.shape import PodShape, decode_shape, encode_shape
 from moorage.plugins.node_unschedulable import CORDON
+from moorage.scheduler.claims import allocators_of
 from moorage.scheduler.explain.changes import Action, Change, changed
 from moorage.scheduler.explain.survey import Survey
 from moorage.scheduler.place import Miss, Placer
@@ -44,6 +49,8 @@ class Trials:
         self._placer, self._state, self._flavor_labels = placer, placer.state, flavor_labels
         self._given = [(pod.info, pod.shape) for pod in unit.pods]
         self._minimum = unit.minimum
+        self.allocators = allocators_of(unit, placer.state.profiles)
+        self.least_requests = _least_requests(unit.pods[0].shape.namespace, self.cluster)
 
     @property
     def is_spent(self) -> bool:
@@ -144,6 +151,16 @@ class Trials:
             spec = replace(node.spec, unschedulable=False, taints=taints)
             self.cluster.put_object(replace(node, spec=spec))
             self._state.journal.on_rollback(self.cluster.put_object, node)
+
+
+def _least_requests(namespace: str, cluster: Cluster) -> Counter[str]:
+    """What the namespace's LimitRanges make a pod of one container ask for at least."""
+    least: Counter[str] = Counter()
+    for given in cluster.objects(LimitRange).values():
+        for item in given.spec.limits if given.metadata.namespace == namespace else ():
+            if item.type in ("Container", "Pod"):
+                least |= Counter(amounts(item.min))
+    return least
 
 
 def victims_of(placements: Sequence[Placement]) -> list[str]:

@@ -7,8 +7,9 @@ import numpy as np
 from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.assigned_pods import PRIORITY
 from moorage.framework.outcomes import Placement
-from moorage.scheduler.capacity import Capacity, evicts_below, slots_below
+from moorage.scheduler.capacity import Capacity
 from moorage.scheduler.place import Miss, Placer
+from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.topology.group import Group
 from moorage.scheduler.topology.packing import Packer
 from moorage.scheduler.unit import Unit, UnitPod
@@ -24,15 +25,13 @@ _Plan = list[tuple[UnitPod, int]]
 def place_by_preempting(placer: Placer, unit: Unit, group: Group) -> list[Placement]:
     """Leaves the placements in the journal. Empty if there is no way."""
     state, cluster = placer.state, placer.state.cluster
-    is_queued = bool(unit.gang and unit.gang.demand.queue)
-    lower = slots_below(cluster, evicts_below(unit, state.profiles), spares_queues=is_queued)
-    if not len(lower):
+    if not len(lower := preemptible_by(unit, state.profiles)):
         return []
     capacity, start = Capacity(unit, state.profiles), state.journal.savepoint()
     found: list[tuple[tuple[int, int], _Plan]] = []
     with placer.without_lists():
         for tried, region in enumerate(_regions(placer, group, capacity, lower)):
-            if trial := _try(placer, group, capacity, region, is_queued, unit):
+            if trial := _try(placer, group, capacity, region, unit):
                 found.append(trial)
             placer.rollback(start)
             if len(found) == _COMPARED or tried == _MOST_TRIED:
@@ -73,16 +72,16 @@ def _regions(placer: Placer, group: Group, capacity: Capacity, lower: Ints) -> I
 
 
 def _try(
-    placer: Placer, group: Group, capacity: Capacity, region: Mask, is_queued: bool, unit: Unit
+    placer: Placer, group: Group, capacity: Capacity, region: Mask, unit: Unit
 ) -> tuple[tuple[int, int], _Plan] | None:
     """Returns the victims' top priority and their number, and the pods' rows in rank order."""
     cluster, tree = placer.state.cluster, group.tree
-    below, plan, victims = evicts_below(unit, placer.state.profiles), _Plan(), list[int]()
+    plan, victims = _Plan(), list[int]()
     for part in sorted(group.pod_sets, key=lambda each: -len(each.pods)):
         while portion := group.next_portion(part, one_slice=True):
             among, shape = region & portion.allowed, portion.pods[0].shape
             if depth := portion.wish.slice_depth:
-                lower = slots_below(cluster, below, spares_queues=is_queued)
+                lower = preemptible_by(unit, placer.state.profiles)
                 holds = tree.sums(_padded(capacity.by_node(shape, lower), among), depth)
                 free = tree.sums(_padded(capacity.by_node(shape), among), depth)
                 if not len(domains := np.flatnonzero(holds >= len(portion.pods))):
