@@ -177,5 +177,5 @@ async def test_a_running_gangs_replacement_takes_held_room_and_no_further_pod_do
     assert holds(cluster) == {BIG: ["n0", "n1", "n2"]}
     await cluster.delete("Pod", pod_of(cluster, "run"))
     await cluster.apply(*([] if is_queued else g.pod_group("run", 2, pods=4)[3:]))
-    assert await wait(cluster, 1000) == {"run": 2}
+    assert await wait(cluster, 1) == await wait(cluster, 1000) == {"run": 2}
     assert not cluster.victims() and BIG in holds(cluster)
