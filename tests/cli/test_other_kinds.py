@@ -108,9 +108,7 @@ def test_a_subfolder_is_read_or_named(read, tmp_path):
     (tmp_path / "b" / "c" / "pod.json").write_text(json.dumps(m.pod("deep")))
     objects, contents = read(m.pod("top"))
     assert len(objects) == 1
-    assert contents.warnings == [
-        f"{tmp_path}/b: this subfolder is not read; name it too, or give -R"
-    ]
+    assert contents.warnings == [f"{tmp_path}/b: this subfolder is not read; name it too"]
     objects, contents = read(m.pod("top"), recursive=True)
     assert ([each.metadata.name for each in objects], contents.warnings) == (["top", "deep"], [])
 

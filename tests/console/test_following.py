@@ -17,12 +17,14 @@ from tests.support.console import console_of
 from tests.support.mirror import KINDS, scripted_bridge
 from tests.support.own_redis import OwnRedis
 
+LOWER = {"withinClusterQueue": "LowerPriority"}
+
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr(follower, "POLL_SECONDS", 0.02)
     monkeypatch.setattr(history, "FRESH_SECONDS", 0)
-    monkeypatch.setattr(api, "_REST", 0)
+    monkeypatch.setattr(api, "_REUSE_FACTOR", 0)
 
 
 def reasons(cache):
@@ -140,3 +142,20 @@ async def test_it_explains_a_real_clusters_gang_beneath_kueue(cluster):
         assert (shown["jobs"], shown["pods"]) == (1, 4)
         outlook = (await console.get("job", name="PodGroup/default/trio"))["outlook"]
         assert (outlook["fitting"], outlook["needed"]) == (2, 3)
+
+
+async def test_it_tells_a_mismatch_from_a_lack_of_room_and_an_eviction_from_a_wait(cluster):
+    elsewhere = {"nodeSelector": {"pool": "none"}}
+    await cluster.apply(*g.nodes(2), g.flavor(), *g.queue(8, preemption=LOWER), g.job("low", 2))
+    await cluster.settled()
+    async with console_of(cluster) as console:
+        await console.shows("waiting", lambda shown: not shown["pods"])
+        urgent = g.job("urgent", 2, priority=9)
+        await cluster.apply(urgent, m.pod("big", 9), m.pod("picky", 9, **elsewhere))
+        causes = {"No room": 1, "No matching node": 1, "No quota": 2}
+        await console.shows("waiting", lambda shown: shown["causes"] == causes)
+        shown = await console.get("job", name="Job/default/low")
+        assert (shown["state"], shown["waits"]) == ("Evicted", True)
+    fresh = ConsoleCache(cluster.store, 0)
+    await fresh.load()
+    assert reasons(fresh)["Pod", "default/picky"][0] == "No matching node"

@@ -103,6 +103,7 @@ def test_it_warns_of_a_type_that_would_escape_a_daemon_set(planner):
         (nodes(1), ".json, Node n1: metadata.annotations[moorage.io/price]: is required"),
         ([node_type("a", 1, "$1")], '"$1" is not a price'),
         ([app("web", 1)], "has no Node or NodePool"),
+        ([ZONAL[0] | {"kind": "Nodepool"}], 'did you mean "NodePool"'),
         (
             [pool("a", allocatable={"cpu": 1}, zone="a")],
             'spec.zone: unknown field; did you mean "zones"',

@@ -177,7 +177,8 @@ def test_every_form_of_a_trace_gives_the_same_runs(replay, file):
         (("j.csv", ROWS + "d,3\n"), "line 5: has 2 columns, and the header 5"),
         (("j.csv", ROWS + "a,3,1,1,1\n"), 'line 5: the name "a" is also at j.csv, line 2'),
         (("j.csv", ROWS + "d,1970-01-02T00:00:00Z,1,1,1\n"), "line 5, column submitted: is a time"),
-        (("j.csv", ROWS.replace(",", ";")), "line 1: the columns must be separated by commas"),
+        (("j.csv", "submitted;run\n0;1.500\n"), 'line 2, column run: "1.500" could have a decimal'),
+        (("j.csv", "submitted,run\n0,1\n#DIV/0!,1\n"), "line 3, column submitted: .*DIV"),
         (("j.csv", "submitted,run,memory\n0,1,2GB\n"), "line 2, column memory: .*2G"),
         (("j.csv", "submitted,run,queue\n0,1,qq\n"), 'line 2, column queue: .*LocalQueue "qq"'),
         (
@@ -205,6 +206,12 @@ def test_clusters_compare_on_a_page_in_which_names_stay_text(replay, tmp_path):
     assert [run["summary"]["waits"]["longest"] for run in runs] == [108, 0]
     page = (tmp_path / "p.html").read_text()
     assert name not in page and "&lt;/script&gt;&lt;b&gt;" in page and "<script src" not in page
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_the_header_says_what_separates_the_columns(replay, separator):
+    rows = "# a, b\n" + ROWS.replace(",", separator)
+    assert times(replay(CLUSTER, ("j.csv", rows))) == times(replay(CLUSTER, ("j.csv", ROWS)))
 
 
 def test_the_command_prints_the_runs_side_by_side(shell):

@@ -13,7 +13,7 @@ class Authority:
     def __init__(self, folder):
         folder.mkdir(exist_ok=True)
         self.folder = folder
-        self.ca, self._key = self._make("ca")
+        self.ca, self._key = self._make("ca", "-addext", "keyUsage=critical,keyCertSign")
 
     def issue(self, name, usage="serverAuth,clientAuth"):
         """The paths of a new certificate for that name, and of its key."""

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from moorage.bridge.settings import BridgeSettings, KueueMode
+from moorage.cli.commands import Commands
 from moorage.cli.option_groups import grouped
 from moorage.cli.options import (
     DEFAULT_ADDRESS,
@@ -14,10 +15,11 @@ from moorage.cli.options import (
     LogLevel,
     MetricsListen,
     ServerAddress,
+    option,
 )
 from moorage.runtime.settings import ANY_LOOPBACK_PORT
 
-app = typer.Typer()
+app = Commands()
 
 Kubeconfig = Annotated[
     Path | None,
@@ -36,47 +38,38 @@ def bridge(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     dry_run: Annotated[
-        bool,
-        Option(
-            "--dry-run", envvar="MOORAGE_DRY_RUN", help="Follow the cluster, and write nothing."
-        ),
+        bool, option("dry-run", None, "Follow the cluster, and write nothing.")
     ] = False,
     scheduler_name: Annotated[
         list[str] | None,
-        Option(
-            metavar="NAME",
-            envvar="MOORAGE_SCHEDULER_NAME",
-            help="Place the pods that name this scheduler, instead of moorage. Repeatable.",
+        option(
+            "scheduler-name",
+            "NAME",
+            "Place the pods that name this scheduler, instead of moorage. Repeatable.",
         ),
     ] = None,
     replace_default_scheduler: Annotated[
         bool,
-        Option(
-            "--replace-default-scheduler",
-            envvar="MOORAGE_REPLACE_DEFAULT_SCHEDULER",
-            help="Place the pods of default-scheduler too. Stop kube-scheduler first.",
+        option(
+            "replace-default-scheduler",
+            None,
+            "Place the pods of default-scheduler too. Stop kube-scheduler first.",
         ),
     ] = False,
     config: Annotated[
         str | None,
-        Option(
-            metavar="FILE",
-            envvar="MOORAGE_CONFIG",
-            help="A KubeSchedulerConfiguration, applied whenever this bridge takes the lead.",
+        option(
+            "config",
+            "FILE",
+            "A KubeSchedulerConfiguration, applied whenever this bridge takes the lead.",
         ),
     ] = None,
     kueue: Annotated[
-        KueueMode,
-        Option(envvar="MOORAGE_KUEUE", help="Whether Kueue runs there. If not, Moorage admits."),
+        KueueMode, option("kueue", None, "Whether Kueue runs there. If not, Moorage admits.")
     ] = "auto",
     qps: Annotated[
         int,
-        Option(
-            min=0,
-            metavar="N",
-            envvar="MOORAGE_QPS",
-            help="The most writes a second to the API server; 0 for no limit.",
-        ),
+        option("qps", "N", "The most writes a second to the API server; 0 for no limit.", min=0),
     ] = 2000,
     metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
     access: CallerAccess,

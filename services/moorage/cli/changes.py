@@ -9,9 +9,9 @@ from moorage.cli.inputs.files import name_of
 from moorage.cli.inputs.manifests import ManifestSet, label, read_manifests
 from moorage.cli.inputs.stored import check_admission, stalled_in, unmet_references
 from moorage.cli.inputs.templates import Stalled
-from moorage.cli.terminal import count, heading, print_remarks, say, some, table
+from moorage.cli.terminal import heading, print_remarks, say, table
 from moorage.cli.views.events import state_detail
-from moorage.cli.views.reasons import NOT_TRIED, show_pending
+from moorage.cli.views.reasons import show_pending
 from moorage.client import (
     ApplyResult,
     Bound,
@@ -28,6 +28,7 @@ from moorage.objects.controllers import Controller, DaemonSet, Job
 from moorage.objects.errors import InvalidInput
 from moorage.objects.kinds import KINDS
 from moorage.objects.operators import Operator
+from moorage.wording import NOT_TRIED, count, some
 
 # Past this many objects, counts say more than a line for each.
 _LINES_SHOWN = 30

@@ -5,22 +5,19 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from moorage.cli.commands import Commands
 from moorage.cli.flag_values import seconds
 from moorage.cli.option_groups import grouped
-from moorage.cli.options import Server
+from moorage.cli.options import FileNamespace, Server
 
-_WHAT = "Such as: pods; nodes,pods; pod web db; pod/web node/n1."
+_WHAT = "Kinds and names, as in kubectl: `pods`, `nodes,pods`, `pod web db`, `pod/web node/n1`."
 _ONE_FILE_EACH = "each file needs its own -f, or name their folder"
 _POD = "A stored pod, as NAME or NAMESPACE/NAME."
 
-app = typer.Typer()
+app = Commands()
 
 
 Namespace = Annotated[str, Option("--namespace", "-n", metavar="NAME", help="The namespace.")]
-FileNamespace = Annotated[
-    str | None,
-    Option("--namespace", "-n", metavar="NAME", help="For objects that name no namespace."),
-]
 AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="In every namespace.")]
 Selector = Annotated[
     str, Option("--selector", "-l", metavar="LABELS", help="Such as 'app=web,tier in (a,b)'.")
@@ -44,7 +41,8 @@ def apply(
     namespace: FileNamespace = None,
     wait: Annotated[bool, Option("--wait", help="Wait until every pod has a node.")] = False,
     timeout: Annotated[
-        float, Option(parser=seconds, metavar="SECONDS", help="When --wait gives up and fails.")
+        float,
+        Option(parser=seconds, metavar="SECONDS", help="How long --wait waits before it fails."),
     ] = 60,
     trace: Annotated[bool, Option("--trace", help="Trace the cycles that try these pods.")] = False,
     *,
@@ -100,7 +98,7 @@ def delete(
 def finish(
     pods: Annotated[list[str], Argument(metavar="POD", help=_POD)],
     namespace: Namespace = "default",
-    failed: Annotated[bool, Option("--failed", help="As failed, not succeeded.")] = False,
+    failed: Annotated[bool, Option("--failed", help="Mark them Failed, not Succeeded.")] = False,
     *,
     server: Server,
 ) -> None:
@@ -184,7 +182,7 @@ def explain(
     *,
     server: Server,
 ) -> None:
-    """Show where a pod or a workload would go, or why it waits and the smallest fixes."""
+    """Show where a pod or job would go, or why it waits."""
     from moorage.cli.targets import names_kind
     from moorage.cli.views.explanation import explain_pods
     from moorage.cli.views.workloads import WORKLOAD_KINDS, explain_workloads
@@ -202,7 +200,7 @@ def explain(
 @grouped
 def quota(
     name: Annotated[
-        str | None, Argument(metavar="NAME", help="Only this cohort or ClusterQueue, and beneath.")
+        str | None, Argument(metavar="NAME", help="Show only this cohort or ClusterQueue.")
     ] = None,
     output: Annotated[
         Literal["table", "json", "yaml"], Option("--output", "-o", help="The output's format.")

@@ -7,68 +7,35 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from moorage.cli.commands import Commands
 from moorage.cli.flag_values import address, seconds
 from moorage.cli.input_options import Inputs
 from moorage.cli.option_groups import grouped
 from moorage.cli.options import (
     DEFAULT_ADDRESS,
+    AllowHosts,
+    Config,
+    JaegerUrl,
     Listen,
     LogLevel,
     RedisAccess,
+    Seed,
     ServiceAccess,
     ServiceSettings,
+    Workers,
+    option,
 )
 from moorage.cli.simulation.failing import conditions
 from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
 
-MOST_WORKERS = 64
+app = Commands()
 
-app = typer.Typer()
-
-Workers = Annotated[int, Option(min=1, max=MOST_WORKERS, metavar="N", help="How many workers.")]
-Config = Annotated[str | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")]
-Seed = Annotated[
-    int,
-    Option(
-        min=0, max=2**63 - 1, metavar="N", envvar="MOORAGE_SEED", help="Breaks ties between nodes."
-    ),
-]
-MaxBatch = Annotated[
-    int,
-    Option(
-        min=1, max=1000, metavar="N", envvar="MOORAGE_MAX_BATCH", help="The most pods in a cycle."
-    ),
-]
-TraceRate = Annotated[
-    float,
-    Option(
-        min=0,
-        max=1,
-        metavar="R",
-        envvar="MOORAGE_TRACE_RATE",
-        help="The share of cycles that are sampled for traces and plugin metrics.",
-    ),
-]
-JaegerUrl = Annotated[
-    str | None,
-    Option(metavar="URL", envvar="MOORAGE_JAEGER_URL", help="Jaeger's pages, for links to traces."),
-]
-AllowHosts = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME",
-        envvar="MOORAGE_ALLOW_HOST",
-        help="Another name by which browsers reach the console. Repeat it for several.",
-    ),
-]
+MaxBatch = Annotated[int, option("max-batch", "N", "The most pods in a cycle.", min=1, max=1000)]
+_SAMPLED = "The share of cycles that are sampled for traces and plugin metrics."
+TraceRate = Annotated[float, option("trace-rate", "R", _SAMPLED, min=0, max=1)]
 SlowCycle = Annotated[
     float,
-    Option(
-        parser=seconds,
-        metavar="SECONDS",
-        envvar="MOORAGE_SLOW_CYCLE",
-        help="A cycle that takes longer is always traced.",
-    ),
+    option("slow-cycle", "SECONDS", "A cycle that takes longer is always traced.", parser=seconds),
 ]
 
 
@@ -240,7 +207,7 @@ def _serve(role: Role, settings: Settings) -> None:
     run(role, settings)
 
 
-config_app = typer.Typer(help="Work with a KubeSchedulerConfiguration.", no_args_is_help=True)
+config_app = Commands(help="Work with a KubeSchedulerConfiguration.", no_args_is_help=True)
 app.add_typer(config_app, name="config")
 
 

@@ -7,18 +7,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from moorage.cli.cluster_commands import AllowHosts, Config, JaegerUrl, Seed
+from moorage.cli.commands import Commands
 from moorage.cli.flag_values import address
 from moorage.cli.input_options import Inputs
 from moorage.cli.option_groups import grouped
-from moorage.cli.options import LogLevel, Prefix, RedisAccess, ServiceAccess
-from moorage.cli.terminal import Styled, count, note, print_remarks, say
+from moorage.cli.options import (
+    AllowHosts,
+    Config,
+    JaegerUrl,
+    LogLevel,
+    Prefix,
+    RedisAccess,
+    Seed,
+    ServiceAccess,
+    option,
+)
+from moorage.cli.terminal import Styled, note, print_remarks, say
 from moorage.runtime.settings import ANY_LOOPBACK_PORT, Settings
+from moorage.wording import count
 
 if TYPE_CHECKING:
     from moorage.store.connection import Connection
 
-app = typer.Typer()
+app = Commands()
 
 _NOTHING_TO_SHOW = (
     "name the files to show, or a running cluster's store with --redis URL. "
@@ -31,15 +42,12 @@ _NOTHING_TO_SHOW = (
 def console(
     files: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE]...", help="Manifests, folders or a snapshot, as one cluster."),
+        Argument(metavar="FILE", help="Manifests, folders or a snapshot, as one cluster."),
     ] = None,
     listen: Annotated[
         str,
-        Option(
-            parser=address,
-            metavar="HOST:PORT",
-            envvar="MOORAGE_LISTEN",
-            help="For the page; port 0 means a free one.",
+        option(
+            "listen", "HOST:PORT", "Where to serve the page. Port 0 is a free one.", parser=address
         ),
     ] = ANY_LOOPBACK_PORT,
     allow_host: AllowHosts = None,
@@ -51,11 +59,8 @@ def console(
     jaeger_url: JaegerUrl = None,
     metrics_listen: Annotated[
         str | None,
-        Option(
-            parser=address,
-            metavar="HOST:PORT",
-            envvar="MOORAGE_METRICS_LISTEN",
-            help="For /metrics and /healthz.",
+        option(
+            "metrics-listen", "HOST:PORT", "Where to serve /metrics and /healthz.", parser=address
         ),
     ] = None,
     config: Config = None,

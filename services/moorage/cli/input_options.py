@@ -6,14 +6,12 @@ from typing import Annotated, Literal
 from typer import Option
 
 from moorage.cli.option_groups import OptionGroup
+from moorage.cli.options import FileNamespace
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    namespace: Annotated[
-        str | None,
-        Option("--namespace", "-n", metavar="NAME", help="For objects that name no namespace."),
-    ] = None
+    namespace: FileNamespace = None
     recursive: Annotated[
         bool, Option("--recursive", "-R", help="Read the subfolders of a folder too.")
     ] = False
@@ -26,7 +24,7 @@ class InputOptions:
     ] = False
     ignore_kind: Annotated[
         list[str] | None,
-        Option(metavar="KIND", help="Take this unknown kind to make no pods. May be repeated."),
+        Option(metavar="KIND", help="Assume that this unknown kind makes no pods. Repeatable."),
     ] = None
 
     def ignores(self, kind: str, group: str) -> bool:

@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import Message
 
 from moorage.cli.options import Server
-from moorage.cli.terminal import Styled, count, note
+from moorage.cli.terminal import Styled, note
 from moorage.client.connection import Retries
 from moorage.client.errors import translate
 from moorage.client.operations import Call
@@ -16,6 +16,7 @@ from moorage.client.synchronous import send
 from moorage.escaping import printable_json
 from moorage.v1 import maintenance_pb2 as pb
 from moorage.v1.maintenance_pb2_grpc import MaintenanceStub
+from moorage.wording import count
 
 
 def get_status(server: Server) -> pb.GetStatusResponse:

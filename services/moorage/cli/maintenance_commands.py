@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from moorage.cli.commands import Commands
 from moorage.cli.option_groups import grouped
 from moorage.cli.options import Server
 
-app = typer.Typer()
+app = Commands()
 
 Format = Annotated[Literal["table", "json"], Option("--output", "-o", help="The output's format.")]
 

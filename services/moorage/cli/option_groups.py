@@ -1,7 +1,7 @@
 """Lets commands share a group of options as one parameter.
 
 A group is a function whose parameters are options. A parameter that is annotated with
-`Group(function)` stands for those options, and gets the function's result.
+`OptionGroup(function)` stands for those options, and gets the function's result.
 """
 
 import functools

@@ -21,27 +21,41 @@ DEFAULT_ADDRESS = "127.0.0.1:7070"
 TOKEN_VARIABLE = "MOORAGE_TOKEN"
 
 
-def _option(name: str, metavar: str | None, help: str, *short: str, **more: Any) -> Any:
+def option(name: str, metavar: str | None, help: str, *short: str, **more: Any) -> Any:
+    """A flag that a MOORAGE_ variable of the same name can set too."""
     variable = f"MOORAGE_{name.upper().replace('-', '_')}"
     return Option(f"--{name}", *short, metavar=metavar, envvar=variable, help=help, **more)
 
 
 Level = Literal["debug", "info", "warning", "error"]
-LogLevel = Annotated[Level, _option("log-level", None, "The least that is logged.")]
+LogLevel = Annotated[Level, option("log-level", None, "The lowest level that is logged.")]
 Listen = Annotated[
-    str, _option("listen", "HOST:PORT", "For gRPC; port 0 means a free one.", parser=address)
+    str, option("listen", "HOST:PORT", "Where to serve gRPC. Port 0 is a free one.", parser=address)
 ]
 MetricsListen = Annotated[
-    str, _option("metrics-listen", "HOST:PORT", "For /metrics and /healthz.", parser=address)
+    str,
+    option("metrics-listen", "HOST:PORT", "Where to serve /metrics and /healthz.", parser=address),
 ]
-Prefix = Annotated[str, _option("prefix", "NAME", "Tells clusters in one Redis apart.")]
+Prefix = Annotated[str, option("prefix", "NAME", "The prefix of the cluster's keys in Redis.")]
 ServerAddress = Annotated[
-    str, _option("server", "HOST:PORT", "A queue service.", "-s", parser=addresses)
+    str, option("server", "HOST:PORT", "A queue service.", "-s", parser=addresses)
+]
+Workers = Annotated[int, Option(min=1, max=64, metavar="N", help="How many workers.")]
+Config = Annotated[str | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")]
+Seed = Annotated[int, option("seed", "N", "Breaks ties between nodes.", min=0, max=2**63 - 1)]
+JaegerUrl = Annotated[
+    str | None, option("jaeger-url", "URL", "The address of Jaeger's pages, for links to traces.")
+]
+_ALLOW_HOST = "Another name by which browsers reach the console. Repeatable."
+AllowHosts = Annotated[list[str] | None, option("allow-host", "NAME", _ALLOW_HOST)]
+FileNamespace = Annotated[
+    str | None,
+    Option("--namespace", "-n", metavar="NAME", help="For objects that name no namespace."),
 ]
 
-_Ca = Annotated[str | None, _option("tls-ca", "FILE", "Use TLS, and trust these authorities.")]
-_Cert = Annotated[str | None, _option("tls-cert", "FILE", "The certificate to show.")]
-_Key = Annotated[str | None, _option("tls-key", "FILE", "Its key.")]
+_Ca = Annotated[str | None, option("tls-ca", "FILE", "Use TLS, and trust these authorities.")]
+_Cert = Annotated[str | None, option("tls-cert", "FILE", "The certificate to present.")]
+_Key = Annotated[str | None, option("tls-key", "FILE", "The key of that certificate.")]
 
 
 def _caller_access(
@@ -49,13 +63,13 @@ def _caller_access(
     tls_cert: _Cert = None,
     tls_key: _Key = None,
     tls_server_name: Annotated[
-        str, _option("tls-server-name", "NAME", "The name in every service's certificate.")
+        str, option("tls-server-name", "NAME", "The name in every service's certificate.")
     ] = SERVER_NAME,
     auth_file: Annotated[
-        str | None, _option("auth-file", "FILE", "The tokens of the services and their clients.")
+        str | None, option("auth-file", "FILE", "The tokens of the services and their clients.")
     ] = None,
     insecure: Annotated[
-        bool, _option("insecure", None, "Go beyond loopback even without TLS or tokens.")
+        bool, option("insecure", None, "Allow addresses beyond loopback without TLS or tokens.")
     ] = False,
 ) -> Access:
     return Access(tls_ca, tls_cert, tls_key, tls_server_name, False, auth_file, insecure)
@@ -68,7 +82,7 @@ CallerAccess = Annotated[Access, OptionGroup(_caller_access)]
 def _service_access(
     access: CallerAccess,
     mutual_tls: Annotated[
-        bool, _option("mutual-tls", None, "Take only callers with a certificate from --tls-ca.")
+        bool, option("mutual-tls", None, "Accept only callers with a certificate from --tls-ca.")
     ] = False,
 ) -> Access:
     return replace(access, mutual_tls=mutual_tls)
@@ -80,10 +94,14 @@ ServiceAccess = Annotated[Access, OptionGroup(_service_access)]
 def _redis_access(
     redis_password_file: Annotated[
         str | None,
-        _option("redis-password-file", "FILE", "Or set MOORAGE_REDIS_PASSWORD."),
+        option(
+            "redis-password-file",
+            "FILE",
+            "Holds the password of Redis. Or set MOORAGE_REDIS_PASSWORD.",
+        ),
     ] = None,
     redis_ca: Annotated[
-        str | None, _option("redis-ca", "FILE", "An authority to trust for rediss://.")
+        str | None, option("redis-ca", "FILE", "An authority to trust for rediss://.")
     ] = None,
 ) -> Callable[[str], str]:
     def complete(url: str) -> str:
@@ -104,13 +122,13 @@ RedisAccess = Annotated[Callable[[str], str], OptionGroup(_redis_access)]
 
 def _service_settings(
     *,
-    redis: Annotated[str, _option("redis", "URL", "The Redis that holds the cluster.")],
+    redis: Annotated[str, option("redis", "URL", "The Redis that holds the cluster.")],
     complete_url: RedisAccess,
     prefix: Prefix = Settings.prefix,
     listen: Listen = ANY_LOOPBACK_PORT,
     advertise: Annotated[
         str | None,
-        _option("advertise", "HOST", "Where other services reach this one, if not at --listen."),
+        option("advertise", "HOST", "Where other services reach this one, if not at --listen."),
     ] = None,
     metrics_listen: MetricsListen = ANY_LOOPBACK_PORT,
     access: ServiceAccess,
@@ -129,7 +147,7 @@ class _Server:
 
     server: Annotated[
         str,
-        _option(
+        option(
             "server",
             "HOST:PORT",
             "Queue services, with commas between them.",
@@ -139,7 +157,7 @@ class _Server:
     ] = DEFAULT_ADDRESS
     request_timeout: Annotated[
         float,
-        _option(
+        option(
             "request-timeout",
             "SECONDS",
             "How long one call may take, retries included.",
@@ -147,17 +165,21 @@ class _Server:
         ),
     ] = 10.0
     token_file: Annotated[
-        str | None, _option("token-file", "FILE", f"Holds your token. Or set {TOKEN_VARIABLE}.")
+        str | None, option("token-file", "FILE", f"Holds your token. Or set {TOKEN_VARIABLE}.")
     ] = None
     tls_ca: _Ca = None
     tls_cert: _Cert = None
     tls_key: _Key = None
     tls_server_name: Annotated[
         str | None,
-        _option("tls-server-name", "NAME", "The name in its certificate, if not the host."),
+        option(
+            "tls-server-name",
+            "NAME",
+            "The name in the server's certificate, if it is not the host.",
+        ),
     ] = None
     insecure: Annotated[
-        bool, _option("insecure", None, "Send the token beyond loopback even without TLS.")
+        bool, option("insecure", None, "Send the token beyond loopback even without TLS.")
     ] = False
 
     @contextmanager

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from moorage.cli.cluster_commands import Config, Workers
+from moorage.cli.commands import Commands
 from moorage.cli.flag_values import positive_seconds
+from moorage.cli.options import Config, Workers
 
-app = typer.Typer()
+app = Commands()
 
 _LONGEST_TIMEOUT = 86400
 
@@ -25,14 +26,17 @@ def _timeout(text: str | float) -> float:
 def perf(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILE]...", help="scheduler_perf workload files; without any, our own."),
+        Argument(
+            metavar="FILE", help="scheduler_perf workload files; without any, the built-in one."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", file_okay=False, help="Write the dataItems and the report here."),
     ] = None,
     only: Annotated[
-        str | None, Option(metavar="REGEX", help="Select by a search in case/workload.")
+        str | None,
+        Option(metavar="REGEX", help="Select workloads whose CASE/WORKLOAD name matches."),
     ] = None,
     labels: Annotated[
         str, Option(metavar="A,-B", help="Select workloads with label A and without B.")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from moorage.cli.errors import CommandFailed
-from moorage.cli.terminal import Styled, count, say, some, table, warn
+from moorage.cli.terminal import Styled, say, table, warn
 from moorage.cli.views.perf import show_results
 from moorage.objects.errors import InvalidInput
 from moorage.perf.errors import WorkloadFailed
@@ -27,6 +27,7 @@ from moorage.perf.results import (
 )
 from moorage.perf.windows import Window, windows_of, with_spread
 from moorage.perf.workload import PerfWorkload
+from moorage.wording import count, some
 
 REPORT = "report.html"
 

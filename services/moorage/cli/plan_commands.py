@@ -4,15 +4,14 @@ import gc
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, BadParameter, Option
 
-from moorage.cli.cluster_commands import Config, Seed
+from moorage.cli.commands import Commands
 from moorage.cli.input_options import Inputs
 from moorage.cli.option_groups import OptionGroup, grouped
-from moorage.cli.options import Server
+from moorage.cli.options import Config, Seed, Server
 
-app = typer.Typer(
+app = Commands(
     name="plan",
     help="Ask what a change would do to a cluster. The exit status is 0 for yes, and 3 otherwise.",
     no_args_is_help=True,
@@ -30,7 +29,8 @@ class CommonOptions:
         ),
     ] = None
     output: Annotated[
-        Literal["table", "wide", "json"], Option("--output", "-o", help="wide cuts no list short.")
+        Literal["table", "wide", "json"],
+        Option("--output", "-o", help="wide shows long lists in full."),
     ] = "table"
     config: Config = None
     seed: Seed = 0
@@ -59,7 +59,9 @@ def _start() -> None:
 @app.command()
 @grouped
 def fits(
-    release: Annotated[str, Option(metavar="FILE", help="What is to be applied, or -.")],
+    release: Annotated[
+        str, Option(metavar="FILE", help="The manifests to apply; - for standard input.")
+    ],
     restart: Annotated[
         bool,
         Option("--restart", help="Roll its controllers even if their templates are unchanged."),

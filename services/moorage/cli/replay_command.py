@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, BadParameter, Option
 
-app = typer.Typer()
+from moorage.cli.commands import Commands
+from moorage.cli.options import Config, Seed
+
+app = Commands()
 
 
 def _pairs(given: list[str], flag: str, form: str) -> list[tuple[str, str]]:
@@ -19,44 +21,38 @@ def _pairs(given: list[str], flag: str, form: str) -> list[tuple[str, str]]:
 @app.command()
 def replay(
     cluster: Annotated[
-        list[str], Argument(metavar="CLUSTER...", help="Files or folders with nodes and queues.")
+        list[str], Argument(metavar="CLUSTER", help="Files or folders with nodes and queues.")
     ],
     jobs: Annotated[
         str, Option(metavar="FILE", help="Manifests, or a .csv or .swf file, which may be .gz.")
     ],
-    config: Annotated[
-        str | None, Option(metavar="FILE", help="A KubeSchedulerConfiguration.")
-    ] = None,
+    config: Config = None,
     backfill: Annotated[
         list[str] | None,
-        Option(
-            metavar="POLICY", help="Run with this policy on every ClusterQueue. May be repeated."
-        ),
+        Option(metavar="POLICY", help="Run with this policy on every ClusterQueue. Repeatable."),
     ] = None,
     compare: Annotated[
         list[str] | None,
         Option(metavar="NAME=PATH", help="Run again with these objects added or replaced."),
     ] = None,
     name: Annotated[
-        str, Option("--name", metavar="NAME", help="For the run on the cluster as it is given.")
+        str, Option("--name", metavar="NAME", help="The name of the run without --compare.")
     ] = "baseline",
     queue: Annotated[
         str | None, Option(metavar="NAME", help="The LocalQueue for rows that name none.")
     ] = None,
     pod_requests: Annotated[
-        str, Option(metavar="RESOURCE=N,...", help="For rows that name none, as in every .swf.")
+        str, Option(metavar="RESOURCE=N,...", help="A pod's requests, for rows that have none.")
     ] = "cpu=1",
     html: Annotated[
         Path | None, Option(metavar="FILE", dir_okay=False, help="Write a page with charts.")
     ] = None,
-    seed: Annotated[
-        int, Option(min=0, max=2**31, metavar="N", help="Breaks ties between nodes.")
-    ] = 0,
+    seed: Seed = 0,
     output: Annotated[
         Literal["table", "json"], Option("--output", "-o", help="json has each job's times too.")
     ] = "table",
 ) -> None:
-    """Play a trace of jobs in virtual time, and compare policies or clusters."""
+    """Play a job trace in virtual time, to compare policies."""
     variants: dict[str, list[str]] = {}
     for variant, path in _pairs(compare or [], "--compare", "packing=packing.yaml"):
         variants.setdefault(variant, []).append(path)

@@ -16,7 +16,6 @@ from moorage.cli.simulation.progress import progress_bar
 from moorage.cli.terminal import (
     Styled,
     Text,
-    count,
     note,
     print_json,
     print_remarks,
@@ -34,6 +33,7 @@ from moorage.replay.summary import Summary, summarise
 from moorage.replay.tables import tables
 from moorage.replay.trace import JobResult, RunResult
 from moorage.store.intake import Item
+from moorage.wording import count
 
 
 class Replay(NamedTuple):
@@ -179,7 +179,7 @@ def _print_tables(names: Sequence[str], summaries: Sequence[Summary]) -> None:
 
 
 def _warn_of_waiting(result: RunResult, is_named: bool) -> None:
-    """The waits leave these jobs out, and so would look better than they are."""
+    """Warns of jobs that wait at the end, since the figures for waits leave them out."""
     if waiting := [job for job in result.jobs if job.outcome in ("NeverStarted", "Unfinished")]:
         run, first = f"{result.name}: " if is_named else "", waiting[0]
         subject = first.job.obj.subject

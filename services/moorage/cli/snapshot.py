@@ -13,7 +13,7 @@ from typing import IO
 from moorage.bridge.errors import Declined
 from moorage.bridge.reader import Manifest, Reader, connect
 from moorage.bridge.resources import DRA, ENFORCED_THERE, NATIVE, Resource
-from moorage.cli.terminal import count, note, print_warnings
+from moorage.cli.terminal import note, print_warnings
 from moorage.escaping import printable_json
 from moorage.objects.decode import decode, encode
 from moorage.objects.errors import InvalidInput
@@ -22,6 +22,7 @@ from moorage.objects.kinds import KINDS
 from moorage.objects.meta import Object
 from moorage.objects.node import Node
 from moorage.objects.pod import DEFAULT_SCHEDULER, Pod
+from moorage.wording import count
 
 _BESIDES_THE_BRIDGES = [Resource(kind, KINDS[kind].api_version) for kind in ENFORCED_THERE]
 _LOSSES = {

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from moorage.cli.bridge_command import Context, Kubeconfig
+from moorage.cli.commands import Commands
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()

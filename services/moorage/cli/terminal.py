@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TextIO
 import typer
 
 from moorage.escaping import printable, printable_json
+from moorage.wording import count, some
 
 _STYLES: dict[str, dict[str, Any]] = {
     "strong": {"bold": True},
@@ -20,6 +21,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "bad": {"fg": "red"},
 }
 FIELD_WIDTH = 15
+ROWS_SHOWN = 20
+"""Of a long list, without `-o wide`."""
 _WARNINGS_SHOWN = 20
 _GAP = "   "
 _WIDEST_PARAGRAPH = 100
@@ -124,6 +127,13 @@ def table(
         say(*parts)
 
 
+def say_rest(hidden: int, noun: str = "") -> None:
+    """Says how many rows of a list were left out, if any were."""
+    if hidden > 0:
+        rest = count(hidden, f"more {noun}") if noun else f"{hidden:,} more"
+        paragraph(f"{rest}; -o wide lists all.", 2, style="faint")
+
+
 def print_json(value: object, *, indent: bool = True) -> None:
     import msgspec
 
@@ -147,17 +157,6 @@ def print_data(value: object, output: str) -> bool:
     elif output == "yaml":
         print_yaml(value)
     return output in ("json", "yaml")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], limit: int = 3) -> str:
-    """Joins the first few names, and says how many more there are."""
-    if len(names) <= limit + 1:
-        return ", ".join(names)
-    return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
 
 
 def _styled(text: Text) -> Styled:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from moorage.access.settings import Access
 from moorage.cli.options import DEFAULT_ADDRESS
-from moorage.cli.terminal import Styled, count, field, heading, print_warnings, say, table
+from moorage.cli.terminal import Styled, field, heading, print_warnings, say, table
 from moorage.local.cluster import Addresses, LocalCluster
+from moorage.wording import count
 
 
 def run_cluster(cluster: LocalCluster, config: str | None, state: str) -> None:

@@ -20,14 +20,14 @@ from moorage.store.errors import StoreError
 Query = Mapping[str, str]
 
 _KEPT_ANSWERS = 64
-_REST = 10
+_REUSE_FACTOR = 10
 """While the cluster changes, an answer is reused for this many times as long as it took."""
 
 
 class _Answer(NamedTuple):
     body: bytes
     cache: int
-    revision: int
+    version: tuple[int, int]
     good_until: float
 
 
@@ -83,7 +83,7 @@ class Api:
                 return web.Response(status=202, text="The cluster has not been read yet.")
             if body := self._reusable(request.path_qs, cache):
                 return _json(body)
-            started, revision = time.monotonic(), cache.position.revision
+            started, version = time.monotonic(), cache.version
             cache.observe()
             try:
                 shown = view(cache, request.query)
@@ -93,7 +93,7 @@ class Api:
             except StoreError as error:
                 raise web.HTTPServiceUnavailable(text=str(error)) from None
             ended = time.monotonic()
-            answer = _Answer(body, id(cache), revision, ended + _REST * (ended - started))
+            answer = _Answer(body, id(cache), version, ended + _REUSE_FACTOR * (ended - started))
             self._answers[request.path_qs] = answer
             if len(self._answers) > _KEPT_ANSWERS:
                 del self._answers[next(iter(self._answers))]
@@ -105,7 +105,7 @@ class Api:
         kept = self._answers.get(path)
         if kept is None or kept.cache != id(cache):
             return None
-        is_good = kept.revision == cache.position.revision or time.monotonic() < kept.good_until
+        is_good = kept.version == cache.version or time.monotonic() < kept.good_until
         return kept.body if is_good else None
 
 

@@ -21,7 +21,7 @@ UNWATCHED_SECONDS = 600.0
 
 
 class Follower:
-    """It takes no lease and does not register, so the services do not know of it."""
+    """Follows the store's log. It takes no lease and does not register, so no service knows it."""
 
     def __init__(
         self, store: Connection, settings: ConsoleSettings, files: Sequence[str] = ()

@@ -2,12 +2,13 @@
 
 import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-from moorage.access.addresses import is_loopback_host
+from moorage.access.addresses import is_loopback_host, split_address
 from moorage.access.certificates import Certificates, server_context
 from moorage.access.credentials import Credentials
 
@@ -76,5 +77,6 @@ def tls_context(credentials: Credentials, mutual: bool) -> ssl.SSLContext | None
 
 
 def _host_in(header: str) -> str:
-    host, colon, port = header.rpartition(":")
-    return (host if colon and port.isdigit() else header).lower().strip("[]")
+    with suppress(ValueError):
+        header, _ = split_address(header)
+    return header.lower().strip("[]")

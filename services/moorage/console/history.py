@@ -14,7 +14,7 @@ from moorage.v1.internal_pb2 import GetTimelineRequest
 from moorage.v1.internal_pb2_grpc import CoordinatorStub
 
 FRESH_SECONDS = float(SLICE_SECONDS)
-_PATIENCE = 1.5
+_TIMEOUT_SECONDS = 1.5
 
 
 class History:
@@ -52,7 +52,7 @@ class History:
         stub = self._channels.stub(coordinator.address, CoordinatorStub)
         request = GetTimelineRequest(since=max(own, default=0))
         try:
-            response = await stub.GetTimeline(request, timeout=_PATIENCE)
+            response = await stub.GetTimeline(request, timeout=_TIMEOUT_SECONDS)
         except grpc.aio.AioRpcError as error:
             cause = error.code().name.lower().replace("_", " ")
             return f"The coordinator at {coordinator.address} did not give its timeline: {cause}."

@@ -9,7 +9,7 @@ from moorage.objects.meta import Object
 
 
 def target_of(autoscaler: HorizontalPodAutoscaler) -> Ref:
-    """A target of a kind that is not stored is the Deployment that stands for it."""
+    """What it scales. For a kind that is not stored, that is the Deployment which stands for it."""
     target, namespace = autoscaler.spec.scale_target_ref, autoscaler.metadata.namespace
     known = KINDS.get(target.kind)
     if known and target.api_version.rpartition("/")[0] in ("", "extensions", known.group):

@@ -68,12 +68,12 @@ class _Family:
 
     @property
     def ready(self) -> int:
-        """Of the present template."""
+        """How many pods of the present template have a node."""
         unready = (key not in group.outdated for group in self._own for key in group.unready)
         return self.size - sum(unready)
 
     def pods(self) -> Pods:
-        """Of the present template."""
+        """The active pods of the present template."""
         return {k: p for g in self._own for k, p in g.active.items() if k not in g.outdated}
 
 

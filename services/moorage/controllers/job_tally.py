@@ -39,11 +39,14 @@ class JobTally:
             self._doubtful.add(index)
 
     def forget_closed(self) -> None:
-        """For when the Job itself has changed."""
+        """Makes `open_ordinals` look at every ordinal again. Call it when the Job has changed."""
         self._frontier, self._doubtful = 0, set()
 
     def open_ordinals(self, skip: Callable[[int], int], end: int) -> Iterator[int]:
-        """In order. `skip` returns an open ordinal itself, and for a closed one a later one."""
+        """The ordinals that still need a pod, in order.
+
+        `skip` returns such an ordinal itself, and for any other a later one.
+        """
         self._doubtful = {ordinal for ordinal in self._doubtful if skip(ordinal) == ordinal}
         while self._frontier < end and (later := skip(self._frontier)) != self._frontier:
             self._frontier = later

@@ -37,7 +37,7 @@ def numbered_prefix(owner: Object) -> str:
 
 
 def ordinal_prefix(kind: str, key: str) -> str:
-    """The same for an owner that no other owns."""
+    """What precedes the ordinal in the keys of the pods of an owner that has no owner itself."""
     namespace, _, name = key.partition("/")
     # Plain NAME-0 is left for a StatefulSet of the same name, which can use no other.
     return f"{namespace}/{stem(name)}{digest(f'{kind}/{name}'.encode())[:5]}-"

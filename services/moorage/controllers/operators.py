@@ -79,7 +79,10 @@ def part_pod(job: Object, part: Part, name: str, labels: dict[str, str]) -> Pod:
 
 
 def _in_own_domain(spec: PodSpec, part: Part) -> PodSpec:
-    """The operators give these terms to one pod, and make the others follow it to its domain."""
+    """Adds the affinity that gives an exclusive group a domain to itself.
+
+    The operators give these terms to one pod, and make the others follow it.
+    """
     if part.exclusive is None:
         return spec
     label, topology = part.exclusive

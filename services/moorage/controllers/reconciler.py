@@ -1,26 +1,16 @@
-"""Follows changes, and works out what the controllers that they concern need."""
+"""Follows changes to objects and pods, and queues the controllers that they concern."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
-
-import msgspec
-
-from moorage.controllers.actions import Action, Create, Delete, Ref, Scale
+from moorage.controllers.actions import Action, Ref
 from moorage.controllers.autoscalers import Autoscalers
-from moorage.controllers.daemons import daemon_progress, plan_daemon_set, slot_of_pod
-from moorage.controllers.deployments import deployment_progress, plan_deployment
+from moorage.controllers.daemons import slot_of_pod
 from moorage.controllers.hierarchy import Hierarchy, job_of
 from moorage.controllers.job_tally import JobTally
-from moorage.controllers.jobs import plan_job, pods_wanted
+from moorage.controllers.jobs import pods_wanted
 from moorage.controllers.names import slot_of
-from moorage.controllers.operators import plan_operator
-from moorage.controllers.progress import Progress, Stuck
+from moorage.controllers.progress import Stuck
 from moorage.controllers.quota_usage import QuotaUsage
-from moorage.controllers.replicas import plan_replicas
+from moorage.controllers.rules import PLANNERS, ROLLOUTS
 from moorage.controllers.state import ControllerState, OwnedPod, OwnedPods
-from moorage.controllers.stateful import plan_stateful_set, stateful_progress
 from moorage.controllers.templates import (
     REVISION_LABEL,
     REVISION_PREFIX,
@@ -28,6 +18,7 @@ from moorage.controllers.templates import (
     pinned_node,
     revision_of,
 )
+from moorage.controllers.work_queue import WorkQueue
 from moorage.objects.autoscaling import HorizontalPodAutoscaler
 from moorage.objects.controllers import Controller, Job
 from moorage.objects.ephemeral import pod_of
@@ -38,30 +29,7 @@ from moorage.objects.operators import Operator, Runtime
 from moorage.objects.pod import FINISHED_PHASES, Pod
 from moorage.objects.storage import PersistentVolumeClaim
 
-_RULES: dict[str, Callable[[Any, Ref, ControllerState], Iterator[Action]]] = {
-    "Deployment": plan_deployment,
-    "ReplicaSet": plan_replicas,
-    "ReplicationController": plan_replicas,
-    "StatefulSet": plan_stateful_set,
-    "DaemonSet": plan_daemon_set,
-    "Job": plan_job,
-    **dict.fromkeys(OPERATOR_KINDS, plan_operator),
-}
-_BYTES_AN_ACTION = 512
 _ADMITTING_KINDS = ("PriorityClass", "RuntimeClass", "LimitRange", "ResourceQuota")
-_PROGRESS: dict[str, Callable[[Any, Ref, ControllerState], Progress]] = {
-    "Deployment": deployment_progress,
-    "StatefulSet": stateful_progress,
-    "DaemonSet": daemon_progress,
-}
-
-
-@dataclass(slots=True)
-class _Plan:
-    """Actions that `limit` cut short. Resuming them keeps a large controller's cost linear."""
-
-    rest: Iterator[Action]
-    issued: dict[Ref, Action] = field(default_factory=dict)
 
 
 class Controllers:
@@ -72,16 +40,11 @@ class Controllers:
 
     def __init__(self) -> None:
         self.quota_usage = QuotaUsage()
-        """Whoever creates the pods fills it. Here it is only told of changes."""
+        """The code that stores the pods fills it. This class only marks what has changed."""
         self._state = ControllerState()
         self._claims_of_pod: dict[str, set[str]] = {}
-        # Dicts serve as sets that keep their order.
-        self._dirty: dict[Ref, None] = {}
-        self._doomed: dict[Ref, None] = {}
-        self._set_aside: dict[Ref, str] = {}
-        self._autoscalers = Autoscalers()
-        self._plans: dict[Ref, _Plan] = {}
-        self._hierarchy = Hierarchy(self._state)
+        self._autoscalers, self._hierarchy = Autoscalers(), Hierarchy(self._state)
+        self._work = WorkQueue(self._state, self._hierarchy, self._autoscalers)
         self._first_release_revisions: dict[Ref, str] = {}
         """The first release hashed the priority class too. Pods with that hash are up to date."""
 
@@ -91,7 +54,7 @@ class Controllers:
         elif isinstance(obj, Runtime):
             self._state.runtimes[obj.kind, obj.key] = obj
             for ref in [ref for ref in self._state.controllers if ref[0] == "TrainJob"]:
-                self._mark(ref)
+                self._work.add(ref)
         elif isinstance(obj, Node):
             self._put_node(obj)
         elif isinstance(obj, Pod):
@@ -107,7 +70,7 @@ class Controllers:
                 place=place_of(obj.metadata),
             )
         elif isinstance(obj, HorizontalPodAutoscaler):
-            self._mark(self._autoscalers.put(obj))
+            self._work.add(self._autoscalers.put(obj))
         elif isinstance(obj, PersistentVolumeClaim):
             self._put_claim(obj.key, pod_of(obj))
         elif obj.kind in _ADMITTING_KINDS:
@@ -155,7 +118,7 @@ class Controllers:
         if self.quota_usage:
             self._note_usage("Pod", key, may_free=bool(phase) or terminating)
         kind, _, name = owner.partition("/")
-        if kind not in _RULES and not place:
+        if kind not in PLANNERS and not place:
             if before:
                 self.delete_pod(key)
             pods[key] = None
@@ -175,7 +138,7 @@ class Controllers:
             revision = revision or before.revision
             self._state.groups[ref].remove(key)
             self._changed_member(key, before)
-            self._plans.pop(self._hierarchy.top(ref), None)
+            self._work.add(ref)
         elif before:
             self.delete_pod(key)
         member = pods[key] = OwnedPod(ref, uid, node, phase, terminating, revision, slot, place)
@@ -191,14 +154,16 @@ class Controllers:
         state = self._state
         member = state.pods.pop(key, None)
         if key in state.awaited_names:
-            self._mark(state.awaited_names.pop(key))
+            self._work.add(state.awaited_names.pop(key))
         if self.quota_usage:
             self._note_usage("Pod", key, may_free=True)
         if claims := self._claims_of_pod.get(key):
-            self._doomed |= {("PersistentVolumeClaim", claim): None for claim in sorted(claims)}
+            self._work.garbage |= {
+                ("PersistentVolumeClaim", claim): None for claim in sorted(claims)
+            }
         if member is None:
             return
-        self._doomed.pop(("Pod", key), None)
+        self._work.garbage.pop(("Pod", key), None)
         group = state.groups[member.owner]
         group.remove(key)
         self._changed_member(key, member)
@@ -231,11 +196,11 @@ class Controllers:
 
     def why_refused(self, ref: Ref) -> str:
         """Why a controller's next pod may not be made, or ""."""
-        return self._set_aside.get(ref, "")
+        return self._work.refused.get(ref, "")
 
     def is_doomed(self, pod: str) -> bool:
         """Whether a pod is about to be deleted because its controller has been."""
-        return ("Pod", pod) in self._doomed
+        return ("Pod", pod) in self._work.garbage
 
     def pods_wanted(self, job: Job, succeeded: int, active: int) -> int:
         """How many active pods a Job should have now. The counts serve `ExternalControllers`."""
@@ -243,10 +208,10 @@ class Controllers:
 
     def stuck(self) -> list[Stuck]:
         """The controllers that have stopped short. Ask once the cluster has settled."""
-        found = [Stuck(*ref, "FailedCreate", why) for ref, why in self._set_aside.items()]
+        found = [Stuck(*ref, "FailedCreate", why) for ref, why in self._work.refused.items()]
         for ref, controller in self._state.controllers.items():
-            if ref[0] in _PROGRESS and self._hierarchy.top(ref) == ref:
-                progress = _PROGRESS[ref[0]](controller, ref, self._state)
+            if ref[0] in ROLLOUTS and self._hierarchy.top(ref) == ref:
+                progress = ROLLOUTS[ref[0]](controller, ref, self._state)
                 found += [progress.stuck(*ref)] if progress.old else []
         return sorted(found)
 
@@ -256,87 +221,25 @@ class Controllers:
         That is the controller, one of its pods, what admission reads, or the use of its quota.
         """
         if controller in self._state.controllers:
-            self._dirty.pop(controller, None)
-            self._plans.pop(controller, None)
-            self._set_aside[controller] = why
+            self._work.set_aside(controller, why)
 
     def retry_set_aside(self) -> None:
-        self._dirty |= dict.fromkeys(self._set_aside)
-        self._set_aside.clear()
+        self._work.resume(self._work.refused)
+        self._work.refused.clear()
 
     def reconcile(self, limit: int) -> list[Action]:
         """At most `limit` actions, to write in order. Any that is not fed back comes again.
 
         An action of a controller with a large template counts as several.
         """
-        if self._doomed:
-            return [Delete(*ref) for ref in islice(self._doomed, limit)]
-        actions: dict[Ref, Action] = {}
-        settled = []
-        for ref in self._dirty:
-            if limit <= 0:
-                break
-            self._set_aside.pop(ref, None)
-            weight = _weight(self._state.controllers.get(ref))
-            planned = self._next_actions(ref, max(limit // weight, 1))
-            limit -= weight * len(planned)
-            if not planned:
-                settled.append(ref)
-            if not planned.keys().isdisjoint(actions):
-                # Two controllers chose one name. The later one chooses again next time.
-                self._plans.pop(ref, None)
-                break
-            actions |= planned
-        for ref in settled:
-            del self._dirty[ref]
-        return list(actions.values())
-
-    def _next_actions(self, ref: Ref, limit: int) -> dict[Ref, Action]:
-        plan = self._plans.pop(ref, None)
-        resumable = plan and all(map(self._is_done, plan.issued.values()))
-        actions = list(islice(plan.rest, limit)) if plan and resumable else []
-        if plan is None or not actions:
-            controller = self._state.controllers.get(ref)
-            if (
-                not controller
-                or controller.metadata.deletion_timestamp
-                or self._hierarchy.top(ref) != ref
-            ):
-                return {}
-            if (replicas := self._autoscalers.correction(ref, controller)) is not None:
-                return {ref: Scale(*ref, replicas)}
-            plan = _Plan(_RULES[ref[0]](controller, ref, self._state))
-            actions = list(islice(plan.rest, limit))
-        plan.issued = {(action.kind, action.key): action for action in actions}
-        if len(actions) == limit:
-            self._plans[ref] = plan
-        return plan.issued
-
-    def _is_done(self, action: Action) -> bool:
-        state = self._state
-        if action.kind == "Pod":
-            exists = action.key in state.pods
-        elif action.kind == "PersistentVolumeClaim":
-            exists = action.key in state.claims
-        else:
-            exists = (action.kind, action.key) in state.controllers
-        return exists == isinstance(action, Create)
-
-    def _mark(self, ref: Ref, cause: Ref | None = None) -> None:
-        """Marks the top controller dirty, and drops its plan unless that plan issued `cause`."""
-        ref = self._hierarchy.top(ref)
-        if ref in self._state.controllers:
-            self._dirty[ref] = None
-            plan = self._plans.get(ref)
-            if plan and cause not in plan.issued:
-                del self._plans[ref]
+        return self._work.take(limit)
 
     def _put_claim(self, key: str, pod: str | None) -> None:
         """`pod` is the one that it was made for, or "". None deletes it."""
         claims, ref = self._state.claims, ("PersistentVolumeClaim", key)
         before = claims.pop(key, None)
         if before != pod or pod in self._state.pods:
-            self._doomed.pop(ref, None)
+            self._work.garbage.pop(ref, None)
         if before:
             self._claims_of_pod[before].remove(key)
             if not self._claims_of_pod[before]:
@@ -350,22 +253,22 @@ class Controllers:
     def _note_usage(self, kind: str, key: str, may_free: bool) -> None:
         if self.quota_usage.note(kind, key) and may_free:
             prefix = key[: key.index("/") + 1]
-            self._dirty |= {ref: None for ref in self._set_aside if ref[1].startswith(prefix)}
+            self._work.resume(ref for ref in self._work.refused if ref[1].startswith(prefix))
 
     def _move(self, key: str, member: OwnedPod, node: str) -> None:
         state = self._state
         state.groups[member.owner].move(key, node)
         if state.rolling and (top := self._hierarchy.top(member.owner)) in state.rolling:
-            self._dirty[top] = None
+            self._work.resume([top])
             if top in state.unchecked:
                 self._uncheck(top, member.slot)
 
     def _changed_member(self, key: str, member: OwnedPod) -> None:
         if member.owner in self._state.unchecked:
             self._uncheck(member.owner, member.slot)
-        self._mark(member.owner, ("Pod", key))
+        self._work.add(member.owner, ("Pod", key))
         if member.place:
-            self._mark(job_of(key, member.place), ("Pod", key))
+            self._work.add(job_of(key, member.place), ("Pod", key))
 
     def _put_node(self, node: Node) -> None:
         slot = slot_of(node.key)
@@ -377,7 +280,7 @@ class Controllers:
     def _recheck(self, slot: str) -> None:
         for ref in self._state.unchecked:
             self._uncheck(ref, slot)
-            self._mark(ref)
+            self._work.add(ref)
 
     def _uncheck(self, ref: Ref, slot: str) -> None:
         """Marks a DaemonSet's slot to be checked, unless it has neither a node nor a pod.
@@ -394,11 +297,11 @@ class Controllers:
         state, ref = self._state, (controller.kind, controller.key)
         before = state.controllers.get(ref)
         if before and before.metadata.uid != controller.metadata.uid:
-            self._doomed.pop(ref, None)
+            self._work.garbage.pop(ref, None)
         if not before and self._hierarchy.deployment_of(ref):
             # Its pods have had their Deployment's template only for want of their own.
             state.group(ref).revision = ""
-        self._mark(ref)
+        self._work.add(ref)
         state.controllers[ref] = controller
         if isinstance(controller, Controller):
             state.revisions[ref] = revision_of(controller)
@@ -411,15 +314,15 @@ class Controllers:
             tally.forget_closed()
         for affected in (ref, *state.replica_sets.get(ref, ())):
             self._hierarchy.relink(affected)
-        self._mark(ref)
+        self._work.add(ref)
 
     def _delete_controller(self, ref: Ref) -> None:
         state = self._state
-        self._mark(ref)
+        self._work.add(ref)
         for owner in (ref, *sorted(state.replica_sets.get(ref, ()))):
             if owner != ref and owner in state.controllers:
-                self._doomed[owner] = None
-            self._doomed |= {("Pod", key): None for key in sorted(state.group(owner).members)}
+                self._work.garbage[owner] = None
+            self._work.garbage |= {("Pod", key): None for key in sorted(state.group(owner).members)}
         if ref[0] in OPERATOR_KINDS and self._hierarchy.top(ref) == ref:
             below = (
                 each
@@ -427,16 +330,10 @@ class Controllers:
                 if each != ref and self._hierarchy.top(each) == ref
             )
             pods = (("Pod", key) for key in state.job_pods.get((gang_kind(ref[0]), ref[1]), ()))
-            self._doomed |= dict.fromkeys(sorted([*below, *pods]))
+            self._work.garbage |= dict.fromkeys(sorted([*below, *pods]))
         del state.controllers[ref], state.revisions[ref]
         self._first_release_revisions.pop(ref, None)
-        for index in (state.unchecked, self._dirty, self._doomed, self._set_aside, self._plans):
-            index.pop(ref, None)
+        state.unchecked.pop(ref, None)
+        self._work.forget(ref)
         state.rolling.discard(ref)
         self._hierarchy.relink(ref)
-
-
-def _weight(controller: Controller | Operator | None) -> int:
-    """Making a pod costs by its size, and no pod is scheduled meanwhile."""
-    size = len(msgspec.json.encode(controller.spec)) if controller else 0
-    return max(size // _BYTES_AN_ACTION, 1)

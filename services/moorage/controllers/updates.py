@@ -74,7 +74,7 @@ def _claims(owner: StatefulSet) -> list[object]:
 
 
 def _with_size(old: Any, new: Any) -> Any:
-    """An autoscaler or `kubectl scale` may have set it. The same size keeps its spelling too."""
+    """Keeps replicas that the manifest leaves out, since an autoscaler may have set them."""
     if isinstance(old.spec, Replicated) and new.spec.given_replicas in (None, old.spec.replicas):
         return replace(new, spec=replace(new.spec, given_replicas=old.spec.given_replicas))
     if isinstance(old, Job) and new.spec.given_parallelism in (None, old.spec.parallelism):
@@ -83,7 +83,7 @@ def _with_size(old: Any, new: Any) -> Any:
 
 
 def _with_progress(old: Job, new: Job) -> Job:
-    """Helm deletes a hook's Job and makes it again, and a changed template is a new run too."""
+    """Keeps a Job's status, unless it is a new run: a Helm hook, or a changed template."""
     is_hook = _HELM_HOOK in new.metadata.annotations and old.metadata.resource_version
     is_new_run = is_hook or revision_of(old) != revision_of(new)
     if is_new_run or NEW_RUN in old.metadata.annotations:
@@ -92,7 +92,7 @@ def _with_progress(old: Job, new: Job) -> Job:
 
 
 def _with_strategy(old: Any, new: Any) -> Any:
-    """kubectl and Helm remove what their last manifest set, and keep what someone else has."""
+    """Keeps a strategy that the manifest leaves out and someone else set, as kubectl does."""
     field = "strategy" if isinstance(old, Deployment) else "update_strategy"
     notes = old.metadata.annotations
     is_foreign = old.metadata.resource_version and _HELM_RELEASE not in notes

@@ -11,7 +11,7 @@ from moorage.estimates.fork import StoreCopy
 from moorage.local.in_process import InProcessCluster
 from moorage.objects.jobs import job_at
 from moorage.objects.kueue import Workload
-from moorage.quota.explanation import why_without_quota
+from moorage.quota.explanation import why_held_back
 from moorage.scheduler.alarms import Cause
 from moorage.scheduler.limits import job_of, limit_of_pod
 from moorage.scheduler.state import SchedulerState
@@ -181,7 +181,7 @@ def _whole(name: Name, state: SchedulerState) -> tuple[str, list[Name]]:
 
 
 def _without_limits(state: SchedulerState) -> list[Name]:
-    """Once all else has ended: the work that is left, but for services."""
+    """The work that still runs once all limits have passed, but for services."""
     names = []
     for workload in state.quota.workloads.values():
         gang = state.gangs.of_workload.get(workload.key)
@@ -192,10 +192,4 @@ def _without_limits(state: SchedulerState) -> list[Name]:
 
 def _why_held_back(keys: Collection[str], state: SchedulerState) -> str:
     workload = next(filter(None, map(state.quota.workloads.get, keys)), None)
-    if workload is None:
-        return ""
-    queue = state.quota.snapshot.queue_of(workload)
-    may_start = queue and workload.active and not queue.stopped
-    if may_start and queue and not state.quota.snapshot.why_held(workload, queue):
-        return ""
-    return why_without_quota(workload, state.quota)
+    return why_held_back(workload, state.quota) if workload else ""

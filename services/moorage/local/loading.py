@@ -17,8 +17,10 @@ async def load(
     seed: int = 0,
     observer: Observer | None = None,
     on_stored: Callable[[int], None] = lambda _: None,
+    now: float = 0.0,
+    timers: bool = False,
 ) -> InProcessCluster:
-    """Returns a cluster that has these objects, and a leader without timers.
+    """Returns a cluster that has these objects, and a leader.
 
     No pod has been tried yet: `cycles.settle` does that. `on_stored` is told how many objects
     have been stored so far. Raises InvalidInput.
@@ -26,9 +28,9 @@ async def load(
     configs = (item.config for item in items if isinstance(item, StoredConfig))
     samples = any(each.sampling != Sampling() for c in configs for each in c.profiles.values())
     # Only a worker samples, and without one the driver is quicker.
-    cluster = InProcessCluster(shards=int(samples), seed=seed)
+    cluster = InProcessCluster(shards=int(samples), seed=seed, now=now)
     await store_all(cluster, items, on_stored)
-    await cluster.lead(observer, timers=False)
+    await cluster.lead(observer, timers)
     return cluster
 
 

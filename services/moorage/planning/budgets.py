@@ -33,7 +33,7 @@ class _Sums:
 
 
 class Budgets:
-    """Make it before the first eviction, while the pods are as they were given."""
+    """Says which pods may be evicted. Make it before the first eviction."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, self._budgets = scenario, scenario.given_budgets

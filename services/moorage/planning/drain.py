@@ -25,7 +25,7 @@ from moorage.planning.nodes import (
 from moorage.planning.scenario import Scenario
 from moorage.planning.taints import cordoned
 from moorage.planning.trials import trial
-from moorage.planning.words import count
+from moorage.wording import count
 
 _UNMANAGED = "It has no controller that would make it again. --force deletes it all the same."
 
@@ -116,7 +116,7 @@ def play_drain(scenario: Scenario, nodes: list[str], options: DrainOptions) -> D
 
 
 def unmanaged(pods: Sequence[AssignedPod]) -> list[Blocker]:
-    """kubectl refuses a node that has one of these before it evicts anything."""
+    """The pods without a controller. kubectl evicts nothing from a node that has one."""
     return [Blocker("Pod", pod.pod.key, _UNMANAGED) for pod in pods if not pod.pod.shape.owner]
 
 

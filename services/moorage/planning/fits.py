@@ -11,8 +11,8 @@ from moorage.planning.answer import Answer
 from moorage.planning.release import Release
 from moorage.planning.scenario import Scenario
 from moorage.planning.trials import trial
-from moorage.planning.words import count
 from moorage.store.intake import Item
+from moorage.wording import count
 
 _RESTARTED = {"kubectl.kubernetes.io/restartedAt": "moorage plan"}
 

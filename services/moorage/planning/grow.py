@@ -28,8 +28,8 @@ from moorage.planning.outage import OutageOptions, groups_of, play_outage
 from moorage.planning.release import Release
 from moorage.planning.scenario import Scenario, is_daemon
 from moorage.planning.trials import trial
-from moorage.planning.words import count
 from moorage.store.intake import Item
+from moorage.wording import count
 
 MOST_NODES = 5000
 _TRIAL_WORK = 40

@@ -119,7 +119,7 @@ def daemons_on(scenario: Scenario, node: str) -> set[str]:
 
 
 def absent_daemons(scenario: Scenario, node: str, expected: set[str]) -> list[str]:
-    """Warnings, since a type that was written by hand may lack a label that real nodes have."""
+    """Warns of DaemonSets that skip a new node, whose type may lack a label of the real ones."""
     given = scenario.cluster.objects(DaemonSet).keys()
     return [
         f"DaemonSet {key}: has no pod on a new node, so the node's labels may be incomplete"

@@ -29,7 +29,7 @@ from moorage.planning.nodes import zone_of
 from moorage.planning.scenario import Scenario
 from moorage.planning.taints import OUT_OF_SERVICE, UNREACHABLE, evicting_taint, tainted
 from moorage.planning.trials import trial
-from moorage.planning.words import count
+from moorage.wording import count
 
 # The defaults of kube-controller-manager's --unhealthy-zone-threshold and
 # --large-cluster-size-threshold.

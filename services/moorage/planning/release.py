@@ -29,7 +29,7 @@ _ABSENT = "has pods in the cluster, but is not in its input"
 
 
 class Release:
-    """Make it before the cluster is changed."""
+    """The objects that are to be applied. Make it before the cluster is changed."""
 
     def __init__(self, scenario: Scenario, items: Sequence[Item]) -> None:
         self._scenario = scenario
@@ -128,7 +128,7 @@ def _why_idle(obj: Object) -> str:
 
 
 def _without_quota(scenario: Scenario, keys: list[str]) -> Iterator[Blocker]:
-    """A Workload that stands alone has no pods that would be pending."""
+    """The Workloads that have no quota. One that stands alone has no pod that would be pending."""
     for key in dict.fromkeys(keys):
         found = scenario.cluster.find(Workload.__name__, key)
         if isinstance(found, Workload) and not (found.admission or found.finished):
@@ -137,7 +137,7 @@ def _without_quota(scenario: Scenario, keys: list[str]) -> Iterator[Blocker]:
 
 
 def _kubelet_refusals(scenario: Scenario, key: str) -> Iterator[str]:
-    """A new pod that names its node passes no scheduler, but the kubelet checks these."""
+    """Why the kubelet would refuse a new pod that names its node, and so passes no scheduler."""
     cluster, table = scenario.cluster, scenario.cluster.resources
     node, shape = cluster.pods[key].node, cluster.pods[key].pod.shape
     if (row := cluster.nodes.rows.get(node)) is None:

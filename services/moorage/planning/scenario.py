@@ -20,7 +20,7 @@ from moorage.objects.policy import PodDisruptionBudget
 from moorage.objects.rules import Taint
 from moorage.planning.answer import Move, Outcome
 from moorage.planning.readmission import refused_copies
-from moorage.planning.stalls import Stalls
+from moorage.planning.stuck import StuckControllers
 from moorage.planning.taints import evicting_taint, with_condition_taints
 from moorage.scheduler.plan import Decision, Victim
 from moorage.store import keys, records
@@ -29,6 +29,7 @@ from moorage.store.intake import Item
 from moorage.store.keys import PodQueue
 from moorage.store.reading import PAGE
 from moorage.store.records import PodChange, PodRecord
+from moorage.wording import NOT_TRIED
 
 Progress = Callable[[str, int, int], None]
 """Is told what is going on, how much of it is done, and the total (0 if unknown)."""
@@ -39,11 +40,10 @@ _ABOUT_TO_EVICT = (
     "is not ready or has a NoExecute taint, so its pods are about to be evicted; "
     "the answer counts them as staying"
 )
-_NOT_TRIED = "It has not been tried."
 
 
 class Scenario:
-    """Changes last, so a question makes them inside a `trial`."""
+    """The cluster that a question is about. Changes stay, so make them inside a `trial`."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Scenario:
     def begin(self) -> None:
         """Starts a new record. The pods that wait now are left out of it."""
         self.waited_before = {record.uid: record for record in self._waiting()}
-        self._stalls = Stalls(self.state)
+        self._stuck = StuckControllers(self.state)
         self.unplaced: dict[str, PodChange] = {}
         self.placed: dict[str, PodRecord] = {}
         """The pods that were made since, and have a node."""
@@ -183,20 +183,20 @@ class Scenario:
         return {node for record, node in self._departures if record.key in pods}
 
     def pending(self) -> dict[str, str]:
-        waiting = {key: change.message or _NOT_TRIED for key, change in self.unplaced.items()}
+        waiting = {key: change.message or NOT_TRIED for key, change in self.unplaced.items()}
         return self.lost | waiting
 
     def outcome(self) -> Outcome:
         moves = list(self._moves())
         outcome = Outcome(self.pending(), [], moves, list(self.preempted), len(self.placed))
         moved = {move.pod for move in moves}
-        self._stalls.report(outcome, (pod for pod, _ in self._departures if pod.key not in moved))
-        outcome.warnings += self._stalls.failing_jobs(self._disrupted)
+        self._stuck.report(outcome, (pod for pod, _ in self._departures if pod.key not in moved))
+        outcome.warnings += self._stuck.failing_jobs(self._disrupted)
         outcome.pending |= dict(refused_copies(self.state, self._copies(), self.manifest))
         waiting = (record.key for record in self.waited_before.values())
         unready = {*self.unready, *waiting}.difference(self.placed, self.unplaced)
         if unready:
-            outcome.pending |= dict(self._stalls.out_of_turn(self.placed.values(), unready))
+            outcome.pending |= dict(self._stuck.out_of_turn(self.placed.values(), unready))
         return outcome
 
     def _copies(self) -> Iterator[str]:

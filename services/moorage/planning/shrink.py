@@ -20,7 +20,7 @@ from moorage.planning.drain import Drained, DrainOptions, bound_by_name, play_dr
 from moorage.planning.nodes import NODE_NAME_KEYS, price_of
 from moorage.planning.scenario import Scenario
 from moorage.planning.trials import trial
-from moorage.planning.words import count
+from moorage.wording import count
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"

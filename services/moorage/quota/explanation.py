@@ -36,7 +36,7 @@ class QueueStanding:
 
 def standing_of(workload: WorkloadInfo, quota: Quota, room: Room) -> QueueStanding:
     """For a workload that is active and not admitted."""
-    queue, held_back = quota.snapshot.queue_of(workload), _why_held(workload, quota)
+    queue, held_back = quota.snapshot.queue_of(workload), why_held_back(workload, quota)
     if queue is None:
         return QueueStanding(held_back=held_back)
     position, blocked_by = places_in_line([workload], quota)[workload]
@@ -73,10 +73,8 @@ def why_without_quota(workload: WorkloadInfo, quota: Quota) -> str:
 
     It is empty if the workload only waits for its turn.
     """
-    if not workload.active:
-        return f"Workload {workload.key} is deactivated. {workload.why_inactive}".rstrip(". ")
     queue = quota.snapshot.queue_of(workload)
-    if (held_back := _why_held(workload, quota)) or queue is None:
+    if (held_back := why_held_back(workload, quota)) or queue is None:
         return held_back
     shortages = "; ".join(map(_in_words, _shortages(workload, queue)))
     return shortages and f"no quota in ClusterQueue {queue.name}: {shortages}"
@@ -90,7 +88,10 @@ def _in_words(shortage: QuotaShortage) -> str:
     return f"{needs} of {flavor}: {reason}" if flavor else f"{needs}: {reason}"
 
 
-def _why_held(workload: WorkloadInfo, quota: Quota) -> str:
+def why_held_back(workload: WorkloadInfo, quota: Quota) -> str:
+    """Why it cannot be admitted however much quota is free. Empty if it can."""
+    if not workload.active:
+        return f"Workload {workload.key} is deactivated. {workload.why_inactive}".rstrip(". ")
     if queue := quota.snapshot.queue_of(workload):
         stopped = queue.stopped and f"ClusterQueue {queue.name} admits nothing: {queue.stopped}"
         return stopped or quota.snapshot.why_held(workload, queue)

@@ -9,10 +9,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from moorage.config.model import Sampling
 from moorage.coordinator.observer import Observer
 from moorage.local.in_process import InProcessCluster
-from moorage.local.loading import store_all
+from moorage.local.loading import load, store_all
 from moorage.objects.gangs import QUEUE_LABEL
 from moorage.objects.jobs import JOB_KINDS, gang_kind, parts_of
 from moorage.objects.kueue import Workload
@@ -76,12 +75,9 @@ class Player(Observer):
 
     async def play(self, items: Sequence[Item], seed: int) -> RunResult:
         """`items` describe the cluster. Raises InvalidInput if an object is refused."""
-        configs = (each.config for each in items if isinstance(each, StoredConfig))
-        samples = any(p.sampling != Sampling() for c in configs for p in c.profiles.values())
-        cluster = InProcessCluster(int(samples), seed=seed, now=self._coming[0].job.submitted)
-        await store_all(cluster, items)
-        await cluster.lead(self)
-        await _without_safety_net(cluster)
+        start = self._coming[0].job.submitted
+        cluster = await load(items, seed=seed, observer=self, now=start, timers=True)
+        await _stop_flushing(cluster)
         idle_since = cluster.now
         while True:
             await self._end_what_is_due(cluster)
@@ -198,7 +194,7 @@ class Player(Observer):
         await store_all(cluster, due)
 
     async def _note_reasons(self, cluster: InProcessCluster) -> None:
-        """Of the jobs that still wait, from what their first pods were told."""
+        """Gives each job that still waits the message of its first pod."""
         state = cluster.cycles.state
         stuck = {
             (gang_kind(each.kind), each.key): each.message for each in state.controllers.stuck()
@@ -225,8 +221,8 @@ def _job_of(record: PodRecord, state: SchedulerState) -> _Name:
     return (place.kind, f"{shape.namespace}/{place.name}") if place else ("Pod", record.key)
 
 
-async def _without_safety_net(cluster: InProcessCluster) -> None:
-    """Trying all parked units every five minutes changes nothing, and would take most of a run."""
+async def _stop_flushing(cluster: InProcessCluster) -> None:
+    """Stops the periodic retry of parked units, which changes nothing and takes most of a run."""
     config = replace(cluster.cycles.state.profiles.config, max_unschedulable=_NEVER)
     await cluster.apply([StoredConfig({}, config)])
 

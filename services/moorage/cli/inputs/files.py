@@ -59,7 +59,7 @@ def _files_in(folder: str, recursive: bool, warn: Callable[[str], None]) -> list
         elif recursive:
             files += _files_below(entry, seen)
         elif any(_files_below(entry, seen)):
-            warn(f"{entry}: this subfolder is not read; name it too, or give -R")
+            warn(f"{entry}: this subfolder is not read; name it too")
     if not files:
         advice = "" if recursive else " of its own"
         raise InvalidInput(f"{folder}: the folder has no .yaml, .yml or .json file{advice}")

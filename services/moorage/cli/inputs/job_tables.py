@@ -3,10 +3,12 @@
 import csv
 import gzip
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import tee
 from typing import Any, TextIO
 
 from moorage.objects.controllers import MAX_REPLICAS
@@ -27,6 +29,12 @@ _SWF_COLUMNS = {
 }
 _LATEST = 2**32
 _LONGEST_LINE = 65_536
+_SEPARATORS = ",;\t|"
+_COMMENT = re.compile(r"#(?![A-Z][A-Z/0]*[!?]|N/A)")
+"""A row that starts with a spreadsheet's error, such as #DIV/0!, is no comment."""
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+"""Where spreadsheets separate columns with semicolons, 1.500 may mean 1500."""
+_WHOLE = re.compile(r"-?\d+(\.0*)?")
 
 
 @dataclass(slots=True)
@@ -90,7 +98,10 @@ def _lines(stream: TextIO) -> Iterator[str]:
 
 
 def _csv_rows(lines: Iterator[str], remarks: list[str]) -> Iterator[Row]:
-    reader = csv.reader(("\n" if line.startswith("#") else line for line in lines), strict=True)
+    lines, ahead = tee("\n" if _COMMENT.match(line) else line for line in lines)
+    separator = max(_SEPARATORS, key=next(filter(str.strip, ahead), "").count)
+    del ahead
+    reader = csv.reader(lines, delimiter=separator, strict=True)
     columns: list[str] = []
     is_dated: bool | None = None
     try:
@@ -100,7 +111,7 @@ def _csv_rows(lines: Iterator[str], remarks: list[str]) -> Iterator[Row]:
             if not columns:
                 columns = _header(cells, reader.line_num, remarks)
                 continue
-            row = _csv_row(columns, cells, reader.line_num)
+            row = _csv_row(columns, cells, reader.line_num, separator)
             has_date = ":" in cells[columns.index("submitted")]
             if is_dated not in (None, has_date):
                 problem = "is a time in some rows and a number of seconds in others"
@@ -112,8 +123,6 @@ def _csv_rows(lines: Iterator[str], remarks: list[str]) -> Iterator[Row]:
 
 
 def _header(cells: list[str], line: int, remarks: list[str]) -> list[str]:
-    if len(cells) == 1 and any(mark in cells[0] for mark in ";\t|"):
-        raise InvalidInput(f"line {line}: the columns must be separated by commas")
     columns = [cell if "/" in cell else cell.lower() for cell in cells]
     for name in ("submitted", "run"):
         if name not in columns:
@@ -126,7 +135,7 @@ def _header(cells: list[str], line: int, remarks: list[str]) -> list[str]:
     return columns
 
 
-def _csv_row(columns: list[str], cells: list[str], line: int) -> Row:
+def _csv_row(columns: list[str], cells: list[str], line: int, separator: str) -> Row:
     if len(cells) < len(columns) - columns.count("") or any(cells[len(columns) :]):
         raise InvalidInput(f"line {line}: has {len(cells)} columns, and the header {len(columns)}")
     row = Row(line, f"job-{line}")
@@ -135,6 +144,9 @@ def _csv_row(columns: list[str], cells: list[str], line: int) -> Row:
         try:
             if not text and name in ("submitted", "run"):
                 raise InvalidInput("is required")
+            if separator == ";" and read not in (None, str) and _GROUPED.fullmatch(text):
+                problem = "could have a decimal point or a separator of thousands"
+                raise InvalidInput(f"{quoted(text)} {problem}; save the file with commas")
             if text and read is _quantity:
                 row.requests[GPU if name == "gpus" else read_label_key(name)] = _quantity(text)
             elif text and read:
@@ -212,7 +224,7 @@ def _quantity(text: str) -> str:
 
 
 def _priority(text: str) -> int | str:
-    return _seconds(text, -(2**31), 10**9) if text.lstrip("-").isdecimal() else read_name(text)
+    return _seconds(text, -(2**31), 10**9) if _WHOLE.fullmatch(text) else read_name(text)
 
 
 _READERS: dict[str, Callable[[str], object]] = {

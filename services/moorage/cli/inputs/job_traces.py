@@ -62,7 +62,7 @@ def read_trace(
 
 
 def _distinct(manifests: Iterable[Manifest]) -> Iterator[Manifest]:
-    """Elsewhere the later of two objects counts. Here that would lose a job."""
+    """Refuses a name that is given twice. Letting the later object count would lose a job."""
     places: dict[tuple[str, str, str], str] = {}
     for number, each in enumerate(manifests):
         if number >= MOST_JOBS:
@@ -77,7 +77,7 @@ def _distinct(manifests: Iterable[Manifest]) -> Iterator[Manifest]:
 
 
 def _is_part_of_a_job(obj: Object) -> bool:
-    """A dump has the Jobs of a JobSet, and perhaps the pods of both."""
+    """Whether it is a job's pod or a JobSet's Job, which a dump has beside that job."""
     return bool(place_of(obj.metadata) or (isinstance(obj, Pod) and obj.owner.startswith("Job/")))
 
 
@@ -103,7 +103,7 @@ def _timed(obj: Object, file: str) -> TraceJob | None:
 
 
 def _as_submitted(obj: Any) -> Object:
-    """Its run time is that of the whole job, so a Job's later pods are left out."""
+    """The object before it ran. A Job keeps its first wave of pods, which runs for all its time."""
     spec = obj.spec
     if isinstance(obj, Job):
         at_once = spec.parallelism if spec.completions is None else spec.completions

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import field
 
-from moorage.objects.errors import InvalidField, InvalidInput
+from moorage.objects.errors import InvalidField, InvalidInput, quoted
 from moorage.objects.meta import Model, ObjectMeta
 from moorage.objects.node import HOSTNAME, PRICE, ZONE
 from moorage.objects.reader import reader_of
@@ -45,7 +45,7 @@ class _NodePool(Model, frozen=True, kw_only=True):
 
 
 def is_node_pool(document: dict[str, Any]) -> bool:
-    return (document.get("apiVersion"), document["kind"]) == (API_VERSION, KIND)
+    return (document.get("apiVersion"), document["kind"].lower()) == (API_VERSION, KIND.lower())
 
 
 def nodes_of(document: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:
@@ -55,6 +55,8 @@ def nodes_of(document: dict[str, Any], place: str) -> Iterator[dict[str, Any]]:
         pool: _NodePool = reader_of(_NodePool)(document, remarks)
         if remarks:
             raise remarks[0]
+        if pool.kind != KIND:
+            raise InvalidField("kind", f'{quoted(pool.kind)} is not a kind; did you mean "{KIND}"?')
         if not pool.metadata.name:
             raise InvalidField("metadata.name", "is required")
     except InvalidField as error:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from moorage.cli.terminal import some
+from moorage.wording import some
 
 _ALL = "*"
 _NO_BEARING = {
@@ -54,7 +54,7 @@ _NO_BEARING = {
 }
 _CHANGES_PODS = "it may change the pods that others make"
 _DOUBTS = {
-    "CronJob": "no run of it is counted; give --cron-jobs to start one",
+    "CronJob": "no run of it is counted; simulate and plan start one with --cron-jobs",
     "MutatingAdmissionPolicy": _CHANGES_PODS,
     "MutatingAdmissionPolicyBinding": _CHANGES_PODS,
     "MutatingWebhookConfiguration": _CHANGES_PODS,

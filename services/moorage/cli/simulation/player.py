@@ -28,7 +28,7 @@ from moorage.v1.scheduler_pb2_grpc import SchedulerStub
 # Small calls first, so that scheduling starts while the rest is still being stored.
 _FIRST_CALLS = (64, 128, 256)
 _CALL_SIZE = 512
-_WATCH_PATIENCE = 30.0
+_WATCH_RETRY_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Player:
         return self._timed(step, pause=True, conclude=self._sync)
 
     def refresh_messages(self) -> None:
-        """A parked pod keeps the message of its last attempt, which may be of another cluster."""
+        """Tries the parked pods once more, if the cluster has changed since their messages."""
         if self.tracker.has_stale_messages():
             self._hear_until(self._settle(retry_all=True))
 
@@ -144,7 +144,7 @@ class Player:
             raise self._failure or error from None
 
     def _watch(self) -> None:
-        cursor = Cursor(self._server, _WATCH_PATIENCE, api.WatchRequest(), None)
+        cursor = Cursor(self._server, _WATCH_RETRY_SECONDS, api.WatchRequest(), None)
         try:
             for response in follow(self._scheduler, cursor):
                 with self._heard:

@@ -11,14 +11,22 @@ from moorage.cli.simulation.player import Played
 from moorage.cli.simulation.steps import SimulationStep
 from moorage.cli.simulation.why import show_why
 from moorage.cli.simulation.workloads import show_workloads, workload_data
-from moorage.cli.terminal import Styled, count, heading, paragraph, print_json, say, some, table
+from moorage.cli.terminal import (
+    ROWS_SHOWN,
+    Styled,
+    heading,
+    paragraph,
+    print_json,
+    say,
+    say_rest,
+    table,
+)
 from moorage.cli.views.explanation import device_names, explanation_data, show_explanations
 from moorage.cli.views.fullness import show_fullness
-from moorage.cli.views.reasons import NOT_TRIED, show_pending
+from moorage.cli.views.reasons import show_pending
 from moorage.client import Explanation, NodeUsage, StuckController
 from moorage.objects.kueue import Workload
-
-_ROWS_SHOWN = 20
+from moorage.wording import NOT_TRIED, count, some
 
 
 @dataclass
@@ -35,7 +43,7 @@ class Result:
     explanations: list[Explanation] | None = None
     workloads: list[Workload] = field(default_factory=list)
     why: list[Explanation] = field(default_factory=list)
-    """Of the pods that are left pending."""
+    """Explanations of the pods that are left pending."""
 
     def lost(self) -> list[Eviction]:
         gone = (each for each in self.evictions if not each.preemptor and not each.replaced)
@@ -71,7 +79,7 @@ def print_result(result: Result, output: str) -> None:
         say("There is no pod to explain: none was given without a node.")
         _show_stuck(result.stuck, None)
     else:
-        _show_summary(result, limit=None if output == "wide" else _ROWS_SHOWN)
+        _show_summary(result, limit=None if output == "wide" else ROWS_SHOWN)
 
 
 def _result_data(result: Result) -> dict[str, Any]:
@@ -162,9 +170,7 @@ def _show_preemptions(evictions: list[Eviction], limit: int | None) -> None:
     heading("Preempted", count(len(evictions), "pod"))
     rows = [[*place, some(pods, 3 if limit else len(pods))] for place, pods in victims.items()]
     table(["FOR", "EVICTED FROM", "VICTIMS"], rows[:limit], indent=2)
-    if limit and len(rows) > limit:
-        rest = count(len(rows) - limit, "more preemption")
-        paragraph(f"{rest}; -o wide lists all.", 2, style="faint")
+    say_rest(len(rows) - len(rows[:limit]), "preemption")
 
 
 def _show_node_losses(result: Result, limit: int | None) -> None:
@@ -183,8 +189,7 @@ def _show_stuck(stuck: list[StuckController], limit: int | None) -> None:
     for each in stuck[:limit]:
         named = each.controller
         paragraph(f"{named.kind} {named.namespace}/{named.name}: {each.message}", 2)
-    if limit and len(stuck) > limit:
-        paragraph(f"{len(stuck) - limit:,} more; -o wide lists all.", 2, style="faint")
+    say_rest(len(stuck) - len(stuck[:limit]))
 
 
 def _show_verdict(result: Result, pending: int) -> None:

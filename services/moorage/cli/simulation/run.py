@@ -97,11 +97,8 @@ class _Simulation:
             warnings = list(dict.fromkeys(plan.warnings + player.warnings))
             owners = Owners(plan.objects())
             result = Result(played, tracker.pods(), tracker.evictions, warnings, owners)
-            result.skipped, result.unknown, result.usage = (
-                plan.skipped,
-                plan.unknown,
-                client.usage(),
-            )
+            result.skipped, result.unknown = plan.skipped, plan.unknown
+            result.usage = client.usage()
             # Where nothing is bound, no rollout gets anywhere.
             stuck = client.stuck_controllers()
             result.stuck = [each for each in stuck if not explain or each.reason == "FailedCreate"]

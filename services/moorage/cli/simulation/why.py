@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 
 from moorage.cli.simulation.outcomes import Outcome
-from moorage.cli.terminal import count, paragraph, say
+from moorage.cli.terminal import paragraph, say
 from moorage.cli.views.explanation import show_explanations
 from moorage.client import Client, Explanation, Reference
+from moorage.wording import count
 
 MOST_EXPLAINED = 100
 _SHOWN = 5
 
 
 def explain_pending(client: Client, pods: Sequence[Outcome]) -> list[Explanation]:
-    """It takes a pod of each message in turn, so that many replicas hide no other pod."""
+    """Explains a pod of each message in turn, so that many replicas hide no other pod."""
     by_message: defaultdict[str | None, list[Outcome]] = defaultdict(list)
     for pod in pods:
         if not pod.node:

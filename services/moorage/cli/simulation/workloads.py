@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from moorage.cli.simulation.steps import SimulationPlan
-from moorage.cli.terminal import count, heading, paragraph, table
+from moorage.cli.terminal import heading, say_rest, table
 from moorage.cli.views.quota import workload_columns
 from moorage.client import Client
 from moorage.objects.kueue import LocalQueue, Workload
@@ -42,5 +42,4 @@ def show_workloads(workloads: list[Workload], limit: int | None) -> None:
     heading("Workloads", f"{admitted:,} of {len(workloads):,} admitted")
     rows = [[each.key, *workload_columns(each).values()] for each in workloads[:limit]]
     table(["WORKLOAD", *workload_columns(workloads[0])], rows, indent=2)
-    if rest := len(workloads) - len(rows):
-        paragraph(f"{count(rest, 'more workload')}; -o wide lists all.", 2, style="faint")
+    say_rest(len(workloads) - len(rows), "workload")

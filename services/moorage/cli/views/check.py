@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from moorage.cli.errors import CommandFailed
-from moorage.cli.terminal import Styled, Text, count, heading, paragraph, print_data, table
+from moorage.cli.terminal import Styled, Text, heading, paragraph, print_data, table
 from moorage.v1.maintenance_pb2 import CheckResponse
+from moorage.wording import count
 
 _SHOWN = 20
 

@@ -13,13 +13,11 @@ from moorage.cli.targets import Targets, named_pods, names_kind
 from moorage.cli.terminal import (
     Styled,
     Text,
-    count,
     heading,
     paragraph,
     print_data,
     print_remarks,
     say,
-    some,
     table,
     warn,
 )
@@ -46,6 +44,7 @@ from moorage.client.watching import pod_state
 from moorage.objects.controllers import Controller
 from moorage.objects.errors import InvalidInput
 from moorage.objects.pod import Pod
+from moorage.wording import count, some
 
 _BEST_NODES = 5
 _WIDE_NEAREST = 1000

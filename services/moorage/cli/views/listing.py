@@ -2,25 +2,18 @@
 
 from collections import Counter
 
+import msgspec
+
 from moorage.cli.targets import Stored, Targets, reference_to
-from moorage.cli.terminal import (
-    NONE,
-    Columns,
-    Styled,
-    count,
-    note,
-    print_data,
-    say,
-    some,
-    table,
-    warn,
-)
-from moorage.cli.views.fullness import amount
+from moorage.cli.terminal import NONE, Columns, Styled, note, print_data, say, table, warn
 from moorage.cli.views.quota import node_rows, workload_rows
 from moorage.cli.views.times import history_columns, hold_columns
 from moorage.client import Bound, Client, NodeUsage, Pending, Queued, Unavailable
 from moorage.client.watching import pod_state
 from moorage.objects.kinds import Kind
+from moorage.objects.node import ZONE
+from moorage.objects.rules import Taint
+from moorage.wording import amount, count, share, some
 
 _MOST_EXTRAS = 3
 
@@ -100,10 +93,7 @@ def node_status(node: Stored) -> Styled:
 
 
 def taints(node: Stored) -> list[str]:
-    return [
-        f"{taint['key']}{'=' * bool(taint.get('value'))}{taint.get('value', '')}:{taint['effect']}"
-        for taint in node.get("spec", {}).get("taints", ())
-    ]
+    return list(map(str, msgspec.convert(node.get("spec", {}).get("taints", ()), list[Taint])))
 
 
 def _pod_columns(pod: Stored, wide: bool) -> Columns:
@@ -168,7 +158,7 @@ def _node_columns(node: Stored, usage: NodeUsage | None, extras: Columns, wide: 
     columns |= extras
     if wide:
         labels = node["metadata"].get("labels", {})
-        columns["ZONE"] = labels.get("topology.kubernetes.io/zone") or NONE
+        columns["ZONE"] = labels.get(ZONE) or NONE
         columns["TAINTS"] = ",".join(taints(node)) or NONE
     return columns
 
@@ -178,6 +168,6 @@ def _fullness(node: NodeUsage, resource: str) -> Styled:
 
 
 def _part(resource: str, used: int, room: int) -> Styled:
-    part = used / room if room else 0.0
+    part = share(used, room)
     text = f"{amount(resource, used)}/{amount(resource, room)} ({part:.0%})"
     return Styled(text, "attention" if part >= 0.9 else "")

@@ -1,14 +1,15 @@
 """Shows why a pod or a gang waits: the smallest fixes, the nearest nodes and the rules."""
 
-from moorage.cli.terminal import Styled, count, heading, paragraph, some, table
+from moorage.cli.terminal import Styled, heading, paragraph, table
 from moorage.client import Fix, Outlook
+from moorage.wording import count, some
 
 _RULES_SHOWN = 10
 _WIDEST_MARGIN = 30
 
 
 def show_outlook(outlook: Outlook, *, wide: bool) -> None:
-    """For one that the nodes keep waiting."""
+    """Shows the fixes, nodes and rules for a pod or gang that no node takes."""
     show_fixes(outlook)
     show_nodes(outlook, "Nearest nodes")
     if not outlook.rules:

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from moorage.cli.terminal import (
+    ROWS_SHOWN,
     Styled,
     Text,
-    count,
     heading,
     paragraph,
     print_json,
     say,
-    some,
+    say_rest,
     table,
 )
 from moorage.cli.views.reasons import show_pending
 from moorage.planning.answer import Answer, Blocker, Outcome
+from moorage.wording import count, some
 
-_ROWS_SHOWN = 20
 _STYLES = {"yes": "good", "no": "bad", "unknown": "attention"}
 
 
@@ -26,7 +26,7 @@ def print_answer(answer: Answer, waited: list[str], warnings: list[str], output:
     if output == "json":
         print_json(_answer_data(answer) | {"waitedBefore": waited, "warnings": warnings})
         return
-    outcome, limit = answer.outcome, None if output == "wide" else _ROWS_SHOWN
+    outcome, limit = answer.outcome, None if output == "wide" else ROWS_SHOWN
     verdict = Styled(answer.verdict.capitalize(), _STYLES[answer.verdict])
     if answer.unknown:
         say(verdict, f": by what is known, {answer.summary}.")
@@ -131,17 +131,12 @@ def _show_blockers(title: str, blockers: list[Blocker], limit: int | None) -> No
     for blocker in blockers[:limit]:
         paragraph(f"{blocker.kind} {blocker.key}", 2, style="strong")
         paragraph(blocker.reason, 4)
-    _show_rest(len(blockers), limit)
+    say_rest(len(blockers) - len(blockers[:limit]))
 
 
 def _show_rows(header: list[str], rows: Sequence[Sequence[Text]], limit: int | None) -> None:
     table(header, rows[:limit], indent=2)
-    _show_rest(len(rows), limit)
-
-
-def _show_rest(total: int, limit: int | None) -> None:
-    if limit and total > limit:
-        paragraph(f"{total - limit:,} more; -o wide lists all.", 2, style="faint")
+    say_rest(len(rows) - len(rows[:limit]))
 
 
 def _money(amount: float) -> str:

@@ -6,25 +6,14 @@ from collections.abc import Iterator
 import msgspec
 
 from moorage.cli.targets import Stored
-from moorage.cli.terminal import (
-    NONE,
-    Columns,
-    Styled,
-    Text,
-    count,
-    note,
-    print_data,
-    say,
-    table,
-    warn,
-)
-from moorage.cli.views.fullness import amount
+from moorage.cli.terminal import NONE, Columns, Styled, Text, note, print_data, say, table, warn
 from moorage.cli.views.times import age, expected_starts, starts_when
 from moorage.client import Client, NotFound, QuotaNode, ResourceQuota, Unavailable
 from moorage.objects.errors import nearest, quoted
 from moorage.objects.kueue import Workload
 from moorage.objects.pod import Pod
 from moorage.objects.requests import requests_of
+from moorage.wording import amount, count
 
 _HEADER = ("NAME", "ADMITTED", "WAITING", "FLAVOR", "RESOURCE", "QUOTA", "RESERVED", "BORROWED")
 

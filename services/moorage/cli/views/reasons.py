@@ -1,29 +1,19 @@
 """Shows why pods wait."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from moorage.cli.terminal import Styled, Text, count, paragraph, some
-
-NOT_TRIED = "Not tried yet."
+from moorage.cli.terminal import Styled, Text, paragraph
+from moorage.wording import PREEMPTION, count, reasons_in, some
 
 _GROUPS_SHOWN = 10
-_PREEMPTION = " preemption: "
-_NODE_COUNT = re.compile(r"(?<=[:,] )\d+ |^0/\d+")
 
 
 def show_message(message: str, indent: int, label: Text = "") -> None:
-    filters, _, preemption = message.partition(_PREEMPTION)
+    filters, _, preemption = message.partition(PREEMPTION)
     paragraph(filters, indent, label=label)
     if preemption:
         paragraph(f"preemption: {preemption}", indent, style="faint")
-
-
-def reasons_in(message: str) -> list[str]:
-    """The parts of a pod's message, without the numbers of nodes or what preemption found."""
-    filters = _NODE_COUNT.sub("", message.partition(_PREEMPTION)[0]).rstrip(".")
-    return re.split("[:,] ", filters)
 
 
 def show_pending(messages: Mapping[str, str], *, every_reason: bool = False) -> None:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from moorage.cli.terminal import Styled, Text, count, field, paragraph, print_data, say, table
+from moorage.cli.terminal import Styled, Text, field, paragraph, print_data, say, table
 from moorage.store.keys import PodQueue
 from moorage.v1 import maintenance_pb2 as pb
+from moorage.wording import count
 
 _STYLES = {"leading": "good", "loading": "attention", "waiting": "attention", "unreachable": "bad"}
 _A_CRASH_LOSES = {

@@ -7,16 +7,17 @@ from datetime import UTC, datetime
 import msgspec
 
 from moorage.cli.targets import Stored
-from moorage.cli.terminal import NONE, Columns, count, field, some, warn
+from moorage.cli.terminal import NONE, Columns, field, warn
 from moorage.client import Client, ClientError, ExpectedStart, InvalidRequest, Reference
 from moorage.objects.held_room import HeldRoom
 from moorage.objects.run_times import RunHistory
+from moorage.wording import count, some
 
 _RUNS_SHOWN = 4
 
 
 def span(seconds: int) -> str:
-    """In its two largest units, such as 5h12m."""
+    """A duration in its two largest units, such as 5h12m."""
     minutes, rest = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
     if hours >= 48:
@@ -40,7 +41,7 @@ def age(timestamp: str) -> str:
 
 
 def expected_starts(client: Client, waiting: Sequence[Reference]) -> dict[Reference, ExpectedStart]:
-    """The rest of an answer is worth having without them."""
+    """Asks when these will start. A failure only warns, since the rest of an answer stands."""
     try:
         return dict(zip(waiting, client.expected_starts(waiting), strict=True))
     except ClientError as error:
@@ -111,7 +112,7 @@ def history_columns(stored: Stored) -> Columns:
 
 
 def _free_when(hold: HeldRoom) -> str:
-    """The time is the latest, since work may end before its limit."""
+    """When the room is free at the latest. Work may end before its limit."""
     left = datetime.fromisoformat(hold.spec.expected_start) - datetime.now(UTC)
     seconds = round(left.total_seconds())
     return f"within {span(seconds)}" if seconds > 0 else "at any moment"

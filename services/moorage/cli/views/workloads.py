@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage.cli.targets import Stored, Targets, reference_to
-from moorage.cli.terminal import field, print_data, say, some
+from moorage.cli.terminal import field, print_data, say
 from moorage.cli.views.explanation import Ask, asker, explain_pods
 from moorage.cli.views.outlook import show_nodes, show_outlook
 from moorage.cli.views.times import expected_starts, show_held_nodes, show_start
@@ -13,6 +13,7 @@ from moorage.objects.gangs import QUEUE_LABEL
 from moorage.objects.jobs import JOB_KINDS
 from moorage.objects.kueue import Workload
 from moorage.objects.quantity import format_amount
+from moorage.wording import some
 
 WORKLOAD_KINDS = (*JOB_KINDS, "PodGroup", "NativePodGroup")
 

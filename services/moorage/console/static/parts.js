@@ -6,10 +6,12 @@ import { opened, opening } from "./route.js";
 
 const TONES = {
   "No room": "bad",
+  "No matching node": "bad",
   Error: "bad",
   Failed: "bad",
   "No quota": "warn",
   Waiting: "warn",
+  Evicted: "warn",
   "In line": "info",
   Reserved: "info",
   Admitted: "good",

@@ -13,8 +13,7 @@ const ESTIMATE_MS = 10000;
 let estimate = {};
 
 export function panel(data) {
-  const { standing, progress, outlook } = data;
-  const waits = data.state === "Waiting";
+  const { standing, progress, outlook, waits } = data;
   const start = standing ? waits && estimateOf(standing.name) : { start: data.hold?.start || null };
   return {
     kind: data.kind,
@@ -24,6 +23,7 @@ export function panel(data) {
       data.message && h(".callout", message(data.message, { inFull: true })),
       facts(
         ["Node", data.node && link("node", data.node)],
+        ["Evicted", data.eviction],
         ["Place in line", place(data)],
         ["Expected start", waits && when(start)],
         ["Waited", waits && isLive() && age(data.since)],

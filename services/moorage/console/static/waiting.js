@@ -6,7 +6,8 @@ import { badge, empty, heading, link, table, tile, waiterLink } from "./parts.js
 import { changed, queryOf } from "./route.js";
 
 const CAUSES = {
-  "No room": "No node can take them",
+  "No room": "The nodes that suit them are taken",
+  "No matching node": "Labels or taints rule out every node",
   "No quota": "Their queue has too little left",
   "In line": "Others go first",
   "Held back": "Their job cannot start yet",
@@ -46,7 +47,7 @@ function members({ pods, jobs }) {
 
 function group(data, isUnfolded) {
   const columns = [
-    ["Name", (each) => [waiterLink(each), each.kind !== "Pod" && h("span.kind", each.kind)], "first"],
+    ["Name", (each) => [waiterLink(each), each.kind !== "Pod" && h("span.kind", each.kind), each.eviction && h("span.kind", { title: each.eviction }, "evicted")], "first"],
     ["Asks for", (each) => [each.pods > 1 && count(each.pods, "pod"), ...each.asks].filter(Boolean).join(", ") || "–", "faint"],
     [data.members.some((each) => each.queue) ? "Queue" : "", (each) => each.queue ? [link("queue", each.queue), h("span.faint", each.position ? ` #${each.position}` : "")] : "", "queue"],
     ["Priority", (each) => number(each.priority), "figure narrow"],

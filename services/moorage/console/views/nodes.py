@@ -8,17 +8,17 @@ from itertools import islice
 
 import numpy as np
 
-from moorage.cli.views.fullness import amount
 from moorage.cluster.arrays import Ints
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import BASIC_LINES
 from moorage.cluster.state import Cluster
 from moorage.console.cache import ConsoleCache
-from moorage.console.views.values import Data, NotFound, amounts, by_interest, seconds_of, use
+from moorage.console.views.values import Data, NotFound, amounts, by_interest, seconds_or_zero, use
 from moorage.objects.held_room import HeldRoom
 from moorage.objects.node import ZONE, Node
 from moorage.objects.resources import amounts as read_amounts
 from moorage.plugins.gpu_packing import GPUArgs, GPUCounter
+from moorage.wording import amount
 
 GPUS = "GPUs"
 """Stands for extended resources and devices together, as the packing plugins count them."""
@@ -100,10 +100,7 @@ def node(cache: ConsoleCache, name: str) -> Data:
             if used.any() or offered.any()
         ],
         "labels": sorted(found.metadata.labels.items()),
-        "taints": [
-            f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
-            for taint in found.spec.taints
-        ],
+        "taints": list(map(str, found.spec.taints)),
         "podCount": len(pods),
         "pods": [
             {
@@ -124,7 +121,7 @@ def _held_room(cluster: Cluster, name: str) -> list[Data]:
             "kind": kind,
             "name": key,
             "holds": amounts(read_amounts(each.requests)) + ["all devices"] * each.devices,
-            "start": seconds_of(hold.spec.expected_start),
+            "start": seconds_or_zero(hold.spec.expected_start),
         }
         for hold in cluster.objects(HeldRoom).values()
         for kind, _, key in [hold.holder.partition(" ")]

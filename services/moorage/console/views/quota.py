@@ -3,7 +3,6 @@
 from heapq import nlargest
 from itertools import islice
 
-from moorage.cli.views.fullness import amount
 from moorage.console.cache import ConsoleCache
 from moorage.console.views.values import Data, NotFound, by_interest
 from moorage.console.views.waiting import describe, waiters
@@ -11,6 +10,7 @@ from moorage.coordinator.quota_answers import quota_tree
 from moorage.objects.kueue import Workload
 from moorage.quota.tree import CohortNode, QueueNode
 from moorage.v1 import quota_pb2 as pb
+from moorage.wording import amount
 
 _MOST_WORKLOADS, _MOST_EVICTIONS = 200, 20
 

@@ -1,10 +1,10 @@
 """What the views have in common."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
-from moorage.cli.views.fullness import amount
+from moorage.objects.scalars import seconds_of
+from moorage.wording import amount, share
 
 Data = dict[str, Any]
 
@@ -18,7 +18,7 @@ def use(resource: str, used: int, total: int) -> Data:
         "resource": resource,
         "used": amount(resource, used),
         "total": amount(resource, total),
-        "share": used / total if total else float(used > 0),
+        "share": share(used, total),
     }
 
 
@@ -35,9 +35,8 @@ def by_interest(resource: str) -> tuple[int, str]:
     return usual.get(resource, 0 if "." in resource else 3), resource
 
 
-def seconds_of(timestamp: str) -> float:
-    """0 for none."""
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
+def seconds_or_zero(timestamp: str) -> int:
+    return seconds_of(timestamp) if timestamp else 0
 
 
 def trace_url(jaeger_url: str | None, trace_id: str) -> str:

@@ -3,10 +3,9 @@
 from contextlib import suppress
 from itertools import islice
 
-from moorage.cli.views.fullness import amount
 from moorage.console.cache import ConsoleCache
 from moorage.console.settings import ConsoleSettings
-from moorage.console.views.values import Data, NotFound, amounts, seconds_of, trace_url
+from moorage.console.views.values import Data, NotFound, amounts, seconds_or_zero, trace_url
 from moorage.console.views.waiting import describe, place_among_pods, waiters
 from moorage.coordinator import answers
 from moorage.coordinator.quota_answers import explain_workload
@@ -19,6 +18,7 @@ from moorage.store.reading import StoredPod, read_pods
 from moorage.store.records import PodRecord
 from moorage.v1 import quota_pb2
 from moorage.v1.internal_pb2 import JudgeRequest
+from moorage.wording import amount
 
 _MOST_PODS, _NEAREST = 100, 50
 
@@ -39,6 +39,7 @@ async def pod(cache: ConsoleCache, key: str, node: str, settings: ConsoleSetting
         "kind": "Pod",
         "name": key,
         "state": record.finished or state,
+        "waits": waits,
         "node": binding and binding.node,
         "asks": amounts(shape.requests),
         "priority": shape.priority,
@@ -69,7 +70,8 @@ async def job(cache: ConsoleCache, name: str, node: str, settings: ConsoleSettin
     shown: Data = {
         "kind": gang.kind,
         "name": gang.key,
-        "state": "Waiting" if waiter else standing["state"] if standing else running,
+        "state": standing["state"] if standing else running,
+        "waits": waiter is not None,
         "standing": standing,
         "podCount": len(gang.members),
         "members": [
@@ -80,6 +82,8 @@ async def job(cache: ConsoleCache, name: str, node: str, settings: ConsoleSettin
     }
     if waiter:
         shown |= describe(waiter, state) | {"message": waiter.message}
+        if shown["state"] != "Inactive":
+            shown["state"] = "Evicted" if shown["eviction"] else "Waiting"
     first = waiter.first.record.key if waiter and waiter.first else next(iter(gang.members), "")
     if stored := (await read_pods(cache.store, [first])).pods.get(first):
         shown["progress"] = await _progress(cache, stored, settings)
@@ -108,7 +112,7 @@ def _hold(cache: ConsoleCache, key: str) -> Data | None:
     for hold in cache.cluster.objects(HeldRoom).values():
         if hold.spec.unit == key:
             nodes = [each.name for each in hold.spec.nodes]
-            return {"nodes": nodes, "start": seconds_of(hold.spec.expected_start)}
+            return {"nodes": nodes, "start": seconds_or_zero(hold.spec.expected_start)}
     return None
 
 
@@ -149,7 +153,7 @@ def _shortage(given: quota_pb2.Shortage) -> Data:
 
 
 def _outlook(cache: ConsoleCache, record: PodRecord, node: str) -> Data:
-    """Of the pod's gang, if it waits in one."""
+    """What the nodes say of the pod, or of its gang if it waits in one."""
     is_known = node in cache.cluster.nodes.rows
     request = JudgeRequest(
         key=record.key,

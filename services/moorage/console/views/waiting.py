@@ -3,25 +3,49 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from enum import StrEnum
 from functools import lru_cache
 from heapq import nsmallest
 from typing import NamedTuple
 from zlib import crc32
 
-from moorage.cli.views.reasons import NOT_TRIED, reasons_in
 from moorage.console.cache import ConsoleCache
-from moorage.console.views.values import Data, amounts, seconds_of
+from moorage.console.views.values import Data, amounts, seconds_or_zero
 from moorage.coordinator.quota_answers import waiting_workloads
 from moorage.objects.kueue import Workload
+from moorage.quota.explanation import why_held_back, why_without_quota
 from moorage.quota.workload import WorkloadInfo
 from moorage.scheduler.gangs import Gang
 from moorage.scheduler.state import SchedulerState
-from moorage.store.records import ERROR, GATED, UNSCHEDULABLE, PodChange, PodRecord, read_ticket
+from moorage.store.records import GATED, UNSCHEDULABLE, PodChange, PodRecord, read_ticket
 from moorage.v1.quota_pb2 import WaitingWorkload
+from moorage.wording import NOT_TRIED, reasons_in
 
 _SHOWN, _SHOWN_ON_REQUEST, _MOST_GROUPS = 4, 500, 100
-_CAUSES = {UNSCHEDULABLE: "No room", GATED: "Gated", ERROR: "Error", "": "In line"}
 _FIGURES = re.compile(r"(?<![\w./-])\d[\w./]*")
+_WHATEVER_IS_FREE = frozenset(
+    [
+        "NodeAffinity",
+        "NodeDeclaredFeatures",
+        "NodeName",
+        "NodeUnschedulable",
+        "TaintToleration",
+        "VolumeZone",
+    ]
+)
+"""The plugins that refuse a node however empty it is."""
+
+
+class Cause(StrEnum):
+    """The page has a tile for each."""
+
+    NO_ROOM = "No room"
+    NO_MATCH = "No matching node"
+    NO_QUOTA = "No quota"
+    IN_LINE = "In line"
+    HELD_BACK = "Held back"
+    GATED = "Gated"
+    ERROR = "Error"
 
 
 class Waiter(NamedTuple):
@@ -29,7 +53,7 @@ class Waiter(NamedTuple):
 
     kind: str
     key: str
-    cause: str
+    cause: Cause
     message: str
     pods: int
     first: PodChange | None
@@ -46,7 +70,7 @@ class Waiter(NamedTuple):
 
 def groups(cache: ConsoleCache, search: str, only_cause: str, unfolded: str) -> Data:
     """`unfolded` is the ID of the group of which more is shown."""
-    found: defaultdict[tuple[str, frozenset[str]], list[Waiter]] = defaultdict(list)
+    found: defaultdict[tuple[Cause, frozenset[str]], list[Waiter]] = defaultdict(list)
     everyone, search = list(waiters(cache)), search.strip().lower()
     for each in everyone:
         is_found = not search or search in each.key or search in each.message.lower()
@@ -55,7 +79,7 @@ def groups(cache: ConsoleCache, search: str, only_cause: str, unfolded: str) -> 
     ranked = sorted(found.items(), key=lambda item: (-_pods(item[1]), item[1][0].key))
     shown = []
     for (cause, reasons), members in ranked[:_MOST_GROUPS]:
-        name = f"{crc32(repr((cause, sorted(reasons))).encode()):08x}"
+        name = f"{crc32(repr((cause.value, sorted(reasons))).encode()):08x}"
         limit = _SHOWN_ON_REQUEST if name == unfolded else _SHOWN
         first = nsmallest(limit, members, key=lambda each: each.rank)
         shown.append(
@@ -89,17 +113,16 @@ def waiters(cache: ConsoleCache) -> Iterator[Waiter]:
         if change.record.gang and (gang := gangs.of_pod.get(key)):
             by_gang[gang].append(change)
         else:
-            cause = _CAUSES.get(change.reason, change.reason)
-            yield Waiter("Pod", key, cause, change.message or NOT_TRIED, 1, change)
+            yield Waiter("Pod", key, _cause(change, cache), change.message or NOT_TRIED, 1, change)
     for gang, pods in by_gang.items():
         first = next((each for each in pods if each.reason == UNSCHEDULABLE), pods[0])
         message = first.message.removeprefix(f"{gang.subject}: ") or NOT_TRIED
-        cause = "Held back" if first.reason == GATED else _CAUSES.get(first.reason, first.reason)
-        waiter = Waiter(gang.kind, gang.key, cause, message, len(pods), first)
+        waiter = Waiter(gang.kind, gang.key, _cause(first, cache), message, len(pods), first)
         queued = [lines.pop(key) for key in sorted(gang.workloads) if key in lines]
-        yield _in_line(waiter, *queued[0]) if queued else waiter
+        yield _in_line(waiter, *queued[0], cache.state) if queued else waiter
     for key, (workload, listed) in lines.items():
-        yield _in_line(Waiter("Workload", key, "Held back", "", 0, None), workload, listed)
+        bare = Waiter("Workload", key, Cause.HELD_BACK, "", 0, None)
+        yield _in_line(bare, workload, listed, cache.state)
 
 
 def place_among_pods(cache: ConsoleCache, record: PodRecord) -> tuple[int, int]:
@@ -113,7 +136,7 @@ def describe(waiter: Waiter, state: SchedulerState) -> Data:
     workload, first = waiter.workload, waiter.first
     queue = workload and state.quota.snapshot.queue_of(workload)
     asks: defaultdict[str, int] = defaultdict(int)
-    priority, since = 0, 0.0
+    priority, since, eviction = 0, 0.0, None
     if first:
         shape = first.record.info().shape
         priority, since = shape.priority, first.record.created
@@ -124,9 +147,9 @@ def describe(waiter: Waiter, state: SchedulerState) -> Data:
             for name, each in (pod_set.requests | pod_set.charges).items():
                 asks[name] += each * pod_set.count
         priority = workload.priority
-        since = seconds_of(
-            state.cluster.objects(Workload)[workload.key].metadata.creation_timestamp
-        )
+        stored = state.cluster.objects(Workload)[workload.key]
+        since = seconds_or_zero(stored.metadata.creation_timestamp)
+        eviction = stored.status.holds("Evicted")
     return {
         "kind": waiter.kind,
         "name": waiter.key,
@@ -136,6 +159,7 @@ def describe(waiter: Waiter, state: SchedulerState) -> Data:
         "since": since,
         "queue": queue.name if queue else "",
         "position": waiter.position,
+        "eviction": eviction and (eviction.message or eviction.reason),
     }
 
 
@@ -152,14 +176,31 @@ def _lines(state: SchedulerState) -> dict[str, tuple[WorkloadInfo, WaitingWorklo
     return found
 
 
-def _in_line(waiter: Waiter, workload: WorkloadInfo, listed: WaitingWorkload) -> Waiter:
+def _cause(change: PodChange, cache: ConsoleCache) -> Cause:
+    if change.reason == UNSCHEDULABLE:
+        plugins = cache.rejected_by.get(change.record.key)
+        is_mismatch = plugins and _WHATEVER_IS_FREE.issuperset(plugins)
+        return Cause.NO_MATCH if is_mismatch else Cause.NO_ROOM
+    if change.reason == GATED:
+        return Cause.HELD_BACK if change.record.gang else Cause.GATED
+    return Cause.ERROR if change.reason else Cause.IN_LINE
+
+
+def _in_line(
+    waiter: Waiter, workload: WorkloadInfo, listed: WaitingWorkload, state: SchedulerState
+) -> Waiter:
+    """Adds a job's place in its queue, whose reason goes before what its pods were told."""
     waiter = waiter._replace(workload=workload, position=listed.position)
-    if listed.reason.startswith("no quota"):
-        return waiter._replace(cause="No quota", message=listed.reason)
-    if waiter.cause == _CAUSES[UNSCHEDULABLE]:
+    gang = state.gangs.of_workload.get(workload.key)
+    if why_held_back(workload, state.quota):
+        cause = Cause.HELD_BACK
+    elif listed.reason == why_without_quota(workload, state.quota):
+        cause = Cause.NO_QUOTA
+    elif waiter.cause in (Cause.NO_ROOM, Cause.NO_MATCH):
         return waiter
-    is_in_line = listed.reason.startswith(("behind ", "waiting for its turn"))
-    return waiter._replace(cause="In line" if is_in_line else "Held back", message=listed.reason)
+    else:
+        cause = Cause.HELD_BACK if gang and listed.reason == gang.message else Cause.IN_LINE
+    return waiter._replace(cause=cause, message=listed.reason)
 
 
 @lru_cache(maxsize=4096)

@@ -15,8 +15,8 @@ _KILLED = (137, 143)
 """The exit codes of a container that SIGKILL or SIGTERM ends."""
 
 
-class Stalls:
-    """Make it before the change. What is stuck then is not held against the change."""
+class StuckControllers:
+    """Tells which controllers a change has stopped. Make it before the change."""
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state

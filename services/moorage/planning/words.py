@@ -1,5 +1,0 @@
-"""Helps to word an answer's summary."""
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
