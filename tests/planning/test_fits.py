@@ -76,6 +76,7 @@ CASES = {
         ["web"],
         [],
     ),
+    "or is not ready": ([ailing("Ready", "False")], [m.pod("web", node="n1")], ["web"], []),
     "or will do": (nodes(1, taints=[m.taint("own")]), [m.pod("web", node="n1", **PORT)], [], []),
     "a Deployment's pods are given without it": (ONLY_PODS, [app("web", 1, 9)], ["web"], WEB),
     "a StatefulSet's": (

@@ -21,7 +21,7 @@ from moorage.objects.rules import Taint
 from moorage.objects.shape import shape_of
 from moorage.planning.answer import Blocker, Outcome
 from moorage.planning.scenario import Scenario
-from moorage.planning.taints import UNREACHABLE, with_condition_taints
+from moorage.planning.taints import UNREACHABLE, evicting_taint, with_condition_taints
 from moorage.plugins.node_ports import clash
 from moorage.store.intake import Item
 
@@ -153,9 +153,8 @@ def _kubelet_refusals(scenario: Scenario, key: str) -> Iterator[str]:
             yield f"has the host port {wanted.number} taken"
     pod = scenario.manifest(key)
     unbound = shape_of(replace(pod, spec=replace(pod.spec, node_name="")))
-    for taint in scenario.node(node).spec.taints:
-        if taint.effect == "NoExecute" and not any(t.tolerates(taint) for t in unbound.tolerations):
-            yield f"has the taint {taint.key}:NoExecute"
+    if taint := evicting_taint(scenario.node(node).spec.taints, unbound):
+        yield f"has the taint {taint}"
     if pipeline := scenario.state.profiles.usable(unbound.profile):
         state = CycleState(unbound, pipeline, cluster, times := untimed())
         if not state.filter(NodeSet(cluster), times, state.filters_of(["NodeAffinity"]))[row]:
