@@ -151,12 +151,10 @@ def measure(plane: ControlPlane, folder: Path) -> None:
         cluster.wait_ready()
         start_up(plane, cluster, "With an empty store")
         plane.stop("bridge")
-        start_up(plane, cluster, "After the bridge was killed")
-        plane.stop("bridge")
     with LocalCluster(1, data_dir=folder) as cluster:
         cluster.wait_ready()
-        start_bridge(plane, cluster)
-        bind_new_pod(plane)
+        start_up(plane, cluster, "With a store that has it all, and one worker")
+        print()
         print_restarts(cluster.redis_url, lambda: bind_new_pod(plane))
         plane.stop("bridge")
 

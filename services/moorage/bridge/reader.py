@@ -38,6 +38,13 @@ class WatchEvent(msgspec.Struct):
     object: Manifest
 
 
+class _Page(msgspec.Struct):
+    metadata: Manifest
+    items: list[msgspec.Raw] | None
+    """Each is parsed just before it is converted. A whole page of dicts doubles the cost."""
+
+
+_MANIFEST, _PAGE = msgspec.json.Decoder(Manifest), msgspec.json.Decoder(_Page)
 _EVENTS = msgspec.json.Decoder(WatchEvent)
 
 
@@ -71,12 +78,17 @@ class Reader:
         self._connection, self._retry_server_errors = connection, retry_server_errors
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Manifest:
+        return await self._get(path, query, _MANIFEST)
+
+    async def _get(
+        self, path: str, query: Mapping[str, str] | None, decoder: msgspec.json.Decoder[Item]
+    ) -> Item:
         tries = count(1)
 
-        async def attempt() -> Manifest:
+        async def attempt() -> Item:
             async with self._connection.answered():
                 response = await self._connection.send("GET", path, query)
-                return msgspec.json.decode(await response.read(), type=Manifest)
+                return decoder.decode(await response.read())
 
         def is_final(error: ClusterError) -> bool:
             is_passing = error.status == HTTPStatus.TOO_MANY_REQUESTS or (
@@ -134,9 +146,9 @@ class Reader:
         items: list[Item] = []
         names = {"apiVersion": resource.api_version, "kind": KINDS[resource.kind].manifest_kind}
 
-        def ask(token: str | None) -> asyncio.Task[Manifest]:
+        def ask(token: str | None) -> asyncio.Task[_Page]:
             query = {"limit": str(PAGE_SIZE)} | ({"continue": token} if token else {})
-            return asyncio.create_task(self.get(resource.path(), query))
+            return asyncio.create_task(self._get(resource.path(), query, _PAGE))
 
         coming = ask(token := None)
         try:
@@ -149,11 +161,13 @@ class Reader:
                     items.clear()
                     coming = ask(token := None)
                     continue
-                if token := page["metadata"].get("continue"):
+                if token := page.metadata.get("continue"):
                     coming = ask(token)
-                items += await paced(convert(names | item) for item in page["items"] or ())
+                async with self._connection.answered():
+                    manifests = map(_MANIFEST.decode, page.items or ())
+                    items += await paced(convert(names | each) for each in manifests)
                 if not token:
-                    return items, page["metadata"]["resourceVersion"]
+                    return items, page.metadata["resourceVersion"]
         finally:
             coming.cancel()
 
