@@ -1,6 +1,7 @@
 """Kubernetes' own PodGroup. The API server of the tests is older, so its answers are given here."""
 
 import json
+from contextlib import nullcontext
 
 from moorage.bridge.errors import Declined
 from moorage.bridge.reader import Reader
@@ -15,15 +16,23 @@ ANSWERS = {
 }
 
 
-class NewerCluster(Reader):
-    async def get(self, path, query=None):
+class NewerCluster:
+    """A connection, and its latest response."""
+
+    answered = nullcontext
+
+    async def send(self, method, path, query):
         if path not in ANSWERS:
             raise Declined("not found", 404)
-        return ANSWERS[path]
+        self._body = json.dumps(ANSWERS[path])
+        return self
+
+    async def read(self):
+        return self._body
 
 
 async def test_a_bridge_reads_native_pod_groups_in_the_version_that_is_served():
-    reader = NewerCluster(None)
+    reader = Reader(NewerCluster())
     [resource] = [each for each in await reader.served() if each.kind.startswith("Native")]
     [group], _ = await reader.list_all(resource, trim)
     assert resource.kind == "NativePodGroup"
