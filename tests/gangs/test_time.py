@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-import psutil
-
 from moorage.client import Reference
 from tests.support import gangs as g
 from tests.support import manifests as m
@@ -32,8 +30,8 @@ async def test_backfill_outlives_a_leader_and_the_head_is_told_its_start(cluster
     assert long.time is None and long.waits_for == ["Job default/head"]
 
     # As when the kernel ends it for lack of memory.
-    (estimating,) = (c for c in psutil.Process().children() if "moorage.estimates" in c.cmdline())
-    estimating.kill()
+    (queue_service,) = cluster.services("queue")
+    queue_service.service._quota.estimator._process.kill()
     assert await until(estimated) == [head, long]
 
 
