@@ -14,7 +14,7 @@ CONDA_INSTALL = micromamba $(if $(wildcard .tools/conda-meta),install,create) \
 	--yes --quiet --prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo console test guides bench races plans chaos soak lint protos reference tools redis
+.PHONY: help demo console test guides bench races plans upgrade chaos soak lint protos reference tools redis
 
 help:
 	@echo "make demo     schedule a generated cluster of 3,000 nodes"
@@ -25,6 +25,7 @@ help:
 	@echo "              BENCH=versus is the comparison with kube-scheduler, which needs make tools"
 	@echo "make races    cross features with races in one process, and check the promises; SEEDS=5000"
 	@echo "make plans    hold moorage plan against Kubernetes, brute force and simulate"
+	@echo "make upgrade  replace the first release's services with today's, and use its client"
 	@echo "make chaos    kill, pause and cut off real processes under load; SEED=1 FAULTS=200"
 	@echo "make soak     create and delete a million pods, and check that memory is level"
 	@echo "make lint     check style, types and the rules on imports"
@@ -59,6 +60,9 @@ plans: .venv/.installed-dev redis
 	$(BIN)/python -m tests.planning grow 0 30
 	$(BIN)/python -m tests.planning shrink 0 20
 	$(BIN)/python -m tests.planning kubernetes 0 36
+
+upgrade: .venv/.installed-dev redis
+	$(BIN)/python -m tests.upgrade
 
 chaos: .venv/.installed-dev redis
 	$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS) $(ARGS)
