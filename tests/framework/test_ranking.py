@@ -8,7 +8,7 @@ import pytest
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import PODS
 from moorage.cluster.state import Cluster
-from moorage.framework.ranking import Ranking, best_position
+from moorage.framework.ranking import Ranking, best_node
 from tests.support.manifests import decoded, node
 
 SIZE = 700
@@ -44,7 +44,7 @@ def test_each_class_is_listed_by_score_then_pods_then_lot(cluster, values, whole
     ranked = sorted(
         np.flatnonzero(feasible), key=lambda i: (-totals[i], pods[rows[i]], lots[rows[i]])
     )
-    assert best_position(nodes, feasible, totals) == ranked[0]
+    assert best_node(nodes, feasible, totals) == cluster.nodes.names[rows[ranked[0]]]
     unlisted = defaultdict(list)
     for position in ranked:
         unlisted[tuple(key[position] for key in keys)].append(rows[position])

@@ -2,7 +2,7 @@
 
 from moorage.client import Reference
 from moorage.extend import Plugin
-from moorage.scheduler import place
+from moorage.framework.cycle_state import CycleState
 from tests.scheduler.work import OWN, ample_quota, cases, each_unit, gang, queued_gang, queued_pod
 from tests.support import gangs as g
 from tests.support import manifests as m
@@ -68,12 +68,12 @@ async def test_only_pods_that_are_placed_reach_reserve(install, start_cluster):
     },
 )
 async def test_a_unit_that_always_meets_a_bug_is_set_aside(start_cluster, monkeypatch, unlucky):
-    def failing(cycle_state, *others, usual=place.pick):
+    def failing(cycle_state, *others, usual=CycleState.judge):
         if cycle_state.pod.priority:
             raise KeyError("a bug")
         return usual(cycle_state, *others)
 
-    monkeypatch.setattr(place, "pick", failing)
+    monkeypatch.setattr(CycleState, "judge", failing)
     cluster = await start_cluster(workers=1)
     cluster.expected_errors = 2
     others = m.pod("p", 1), *queued_pod("q", 1), *gang("g", 2)

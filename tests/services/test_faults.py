@@ -10,11 +10,10 @@ import pytest
 from moorage.client import AsyncClient, Client, ClientError, Pending, Queued
 from moorage.coordinator import cycles, worker_pool
 from moorage.coordinator.controller_manager import ControllerManager
-from moorage.framework import shortlist
+from moorage.framework.cycle_state import CycleState
 from moorage.plugins.node_resources.fit import NodeResourcesFit
 from moorage.plugins.preemption.plugin import DefaultPreemption
 from moorage.queue import watching
-from moorage.scheduler import place
 from moorage.store import keys, log
 from moorage.store.errors import UnusableStore
 from moorage.store.log import Entry
@@ -81,13 +80,9 @@ async def test_a_coordinator_reloads_after_an_error_of_its_own(redis, monkeypatc
         assert await cluster.placements() == {"p": "a"}
 
 
-@pytest.mark.parametrize(
-    ("module", "function", "reloads"), [(place, "pick", 2), (shortlist, "_rank", 0)]
-)
-async def test_a_pod_that_always_meets_a_bug_is_set_aside(
-    cluster, monkeypatch, module, function, reloads
-):
-    usual = getattr(module, function)
+@pytest.mark.parametrize(("function", "reloads"), [("judge", 2), ("judge_shard", 0)])
+async def test_a_pod_that_always_meets_a_bug_is_set_aside(cluster, monkeypatch, function, reloads):
+    usual = getattr(CycleState, function)
 
     def failing(cycle_state, *others):
         if cycle_state.pod.labels:
@@ -95,7 +90,7 @@ async def test_a_pod_that_always_meets_a_bug_is_set_aside(
         return usual(cycle_state, *others)
 
     cluster.expected_errors = reloads
-    monkeypatch.setattr(module, function, failing)
+    monkeypatch.setattr(CycleState, function, failing)
     unlucky = [m.pod(name, 1, labels={"luck": "none"}) for name in ("first", "second")]
     placed = await cluster.schedule(m.node("a", 4), *unlucky, m.pod("p", 1))
     assert placed == {"first": None, "second": None, "p": "a"}

@@ -18,6 +18,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 log = logging.getLogger(__name__)
 
 _TYPES = {"Mask": "boolean[::1]", "Ints": "int64[::1]", "Ids": "int32[::1]"}
+_TYPES["Words"] = "PyArray(int64, 1, 'C')"
+_COMPILED_IN = ("intrinsics.py", "operations.py")
+"""Files that have no kernels, but whose code or constants become part of some."""
 _declared: list["_Kernel"] = []
 
 
@@ -46,7 +49,9 @@ def kernel(parameters: str = "") -> Callable[[Function], Function]:
 
     `Rows` is an array of rows, or None for all of them. Numba compiles each case on its own, and
     vectorises the second. Filling an array that is passed in saves 2 µs over returning a new one.
-    A helper must stand in the same module, above the kernels that use it.
+    `Words` is an `array.array` of int64, which Python makes and changes faster than NumPy's.
+    A helper must be declared before the kernels that use it. One from another module is called
+    through that module.
     """
 
     def declare(function: Function) -> Function:
@@ -54,6 +59,16 @@ def kernel(parameters: str = "") -> Callable[[Function], Function]:
         return cast(Function, _declared[-1])
 
     return declare
+
+
+def array_at(address: int, length: int, kind: Any) -> Any:
+    """For kernels only: a view of an array that their caller keeps alive."""
+    raise NotImplementedError
+
+
+def read_clock(clock_id: int, timespec: Any) -> int:
+    """For kernels only: `clock_gettime` in nanoseconds. `timespec` has room for two int64."""
+    raise NotImplementedError
 
 
 def load_kernels() -> None:
@@ -65,6 +80,8 @@ def load_kernels() -> None:
 
     # Numba imports this when it first sees an array, which would be inside a plugin's timer.
     import numpy.ma  # noqa: F401
+
+    import moorage.cluster.intrinsics  # noqa: F401
 
     # Numba's cache takes no lock of its own.
     folder = _cache_folder(pending, numba.__version__)
@@ -90,8 +107,8 @@ def _cache_folder(kernels: list[_Kernel], numba_version: str) -> Path:
     sources = {*Path(__file__).parents[1].rglob("*.py")}
     sources |= {Path(declared.function.__code__.co_filename) for declared in kernels}
     digest = hashlib.sha256(f"{numba_version} {sys.version} {_TYPES}".encode())
-    for text in map(Path.read_bytes, sorted(sources)):
-        if b"@kernel(" in text:
+    for source in sorted(sources):
+        if b"@kernel(" in (text := source.read_bytes()) or source.name in _COMPILED_IN:
             digest.update(text)
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     root = Path(os.environ.get("MOORAGE_CACHE_DIR") or Path(caches, "moorage"))

@@ -1,5 +1,7 @@
 """The nodes that one plugin call judges: a shard, a shortlist, or all of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from moorage.cluster.arrays import Column, Ids, Ints, Mask
@@ -44,9 +46,9 @@ class NodeSet:
     def node(self, position: int) -> Node | None:
         return self.cluster.nodes.objects[self.row(position)]
 
-    def population(self, chosen: Mask) -> int:
-        """How many of the cluster's nodes the chosen positions stand for."""
-        return int(np.count_nonzero(chosen))
+    def stand_for(self) -> Ids | None:
+        """For how many more of the cluster's nodes each of the last positions stands, if any do."""
+        return None
 
     def resources(self) -> tuple[Ints, Ints, Ints | None]:
         """For a kernel: allocatable and requested by line, and the rows to read them at."""
@@ -63,9 +65,9 @@ class NodeSet:
             return _look_up(counts.sums, counts.label.ids[: self.size])
         return _look_up_rows(counts.sums, counts.label.ids, self.rows)
 
-    def cluster_count(self, counts: DomainCounts) -> Ints | int:
-        """The tally's pods in all domains together."""
-        return int(counts.sums.sum())
+    def gone_from(self, counted: Sequence[Tally | DomainCounts]) -> Ids | None:
+        """A line for each of these: the pods that each node is supposed to have lost, if any."""
+        return None
 
 
 # NumPy's `take` would first copy the 32-bit indices to wider ones.

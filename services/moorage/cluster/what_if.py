@@ -1,5 +1,7 @@
 """Nodes as they would be without some of their pods, for preemption."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from moorage.cluster.arrays import Ids, Ints, Mask
@@ -85,8 +87,9 @@ class WithoutLowerPods(NodeSet):
     def domain_count(self, counts: DomainCounts) -> Ints:
         return super().domain_count(counts) - self._gone_from(counts)
 
-    def cluster_count(self, counts: DomainCounts) -> Ints | int:
-        return super().cluster_count(counts) - self._gone_from(counts)
+    def gone_from(self, counted: Sequence[Tally | DomainCounts]) -> Ids:
+        lines = [self._gone_of(c) if isinstance(c, Tally) else self._gone_from(c) for c in counted]
+        return np.array(lines, np.int32)
 
     def _read_resources(self) -> None:
         """It is called again if a resource has been given a line since."""

@@ -11,7 +11,7 @@ from moorage.framework.diagnosis import PreemptionCandidate
 from moorage.framework.plugin import Explained, Unschedulable
 from moorage.framework.post_filter import post_filter, unknown_profile
 from moorage.framework.profiles import PluginError, Profiles
-from moorage.framework.ranking import best_position
+from moorage.framework.ranking import best_node
 from moorage.framework.stopwatch import untimed
 from moorage.objects.resource_claims import ClaimAllocation
 from moorage.objects.shape import PodInfo
@@ -81,6 +81,6 @@ def explain_or_raise(pod: PodInfo, profiles: Profiles) -> PodExplanation:
         totals += scores
         for row, score in zip(feasible.tolist(), scores[feasible].tolist(), strict=True):
             verdicts[row].scores[plugin] = score
-    explanation.node = cluster.nodes.names[best_position(nodes, diagnosis.feasible, totals)]
+    explanation.node = best_node(nodes, diagnosis.feasible, totals)
     explanation.devices = cycle_state.allocate_devices(pod, explanation.node, times)
     return explanation

@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.arrays import Ids, Ints
 from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
@@ -29,12 +29,9 @@ class Candidates(NodeSet):
         self.is_miscounted = False
         """Set once a plugin has asked for a count that is not known. Its scores are then void."""
 
-    def population(self, chosen: Mask) -> int:
-        if self.rests is None:
-            self.is_miscounted = True
-            return super().population(chosen)
-        own = chosen[self.size - len(self.rests) :]
-        return super().population(chosen) + int(self.rests.dot(own))
+    def stand_for(self) -> Ids | None:
+        self.is_miscounted = self.rests is None
+        return self.rests
 
 
 class _Copied(Candidates):

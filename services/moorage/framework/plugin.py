@@ -98,7 +98,7 @@ class Plugin:
     node_local: ClassVar[bool] = False
     """Whether a node's verdict and score follow from that node and its pods alone."""
     reusable: ClassVar[bool] = False
-    """Whether its states ignore requests, and follow from the rest of the pod and the cluster."""
+    """Whether its states ignore the amounts of requests, or else are the pod itself."""
     wakes_on: ClassVar[frozenset[Event]] = frozenset(Event)
     """The changes that can help a pod that this plugin rejected."""
     reason: ClassVar[str] = ""
@@ -113,7 +113,7 @@ class Plugin:
         self.cluster = cluster
 
     def can_reuse(self, pod: PodShape) -> bool:
-        """If so, pods that differ only in requests share its states, in later batches too."""
+        """If so, pods that differ only in amounts share its states, in later batches too."""
         return self.reusable
 
     def pre_enqueue(self, pod: PodShape) -> None:

@@ -50,7 +50,7 @@ class Stage:
     _logged: set[object] = field(default_factory=set)
 
     def start(self) -> int:
-        """With `stop`, times a call. The loops over filters and scores do it in line instead."""
+        """With `stop`, times a call. The loops over filters and scores use `lap` instead."""
         if self.meter:
             self.meter.start_cpu()
         return clock()
@@ -59,6 +59,15 @@ class Stage:
         times[self.slot] += clock() - started
         if self.meter:
             self.meter.stop_cpu(times)
+
+    def lap(self, started: int, times: Times) -> int:
+        """Charges a call that has just ended, and returns when the next one starts."""
+        now = clock()
+        if self.meter is None:
+            times[self.slot] += now - started
+        else:
+            self.meter.charge(times)
+        return now
 
     def failed(self, error: Exception) -> PluginError:
         """Logs each place at which the plugin raises once, since every pod may meet it."""

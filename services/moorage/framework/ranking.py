@@ -6,16 +6,18 @@ from moorage.cluster.arrays import Ids, Ints, Mask
 from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import PODS
-from moorage.framework.plugin import MAX_SCORE, ClassKeys
+from moorage.framework.plugin import ClassKeys
 
 _BLOCK = 256
 _FEW_CLASSES = 128
 _LAST = np.iinfo(np.int64).max
 
 
-def best_position(nodes: NodeSet, feasible: Mask, totals: Ints) -> int:
-    cluster = nodes.cluster
-    return _best(totals, feasible, nodes.rows, cluster.resources.requested, cluster.nodes.lots)
+def best_node(nodes: NodeSet, feasible: Mask, totals: Ints) -> str:
+    table = nodes.cluster.nodes
+    return table.names[
+        _best(totals, feasible, nodes.rows, nodes.cluster.resources.requested, table.lots)
+    ]
 
 
 class Ranking:
@@ -48,19 +50,6 @@ class Ranking:
             entries += best
 
 
-@kernel("Ids, Mask, boolean")
-def share_of_highest(raw: Ids, feasible: Mask, reverse: bool) -> Ints:
-    """Scales scores so that the highest feasible one is 100, or if reversed, 0."""
-    highest = 0
-    for i in range(len(raw)):
-        highest = max(highest, raw[i] * feasible[i])
-    scores = np.empty(len(raw), np.int64)
-    for i in range(len(raw)):
-        share = int(MAX_SCORE * raw[i] / max(highest, 1))
-        scores[i] = MAX_SCORE - share if reverse else share
-    return scores
-
-
 @kernel()
 def _rough(pods: int, lot: int) -> int:
     """One number that orders ties, but for the lots' last bits, so that loops can vectorise."""
@@ -77,7 +66,7 @@ def _best(totals: Ints, feasible: Mask, rows: Ints | None, requested: Ints, lots
         if totals[i] == highest and feasible[i]:
             row = np.uint64(i if rows is None else rows[i])
             if (pods[row], lots[row]) < best_tie:
-                best, best_tie = i, (pods[row], lots[row])
+                best, best_tie = (i if rows is None else rows[i]), (pods[row], lots[row])
     return best
 
 

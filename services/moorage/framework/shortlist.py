@@ -7,17 +7,14 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moorage.cluster.arrays import Ids, Mask
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.batch import announced
 from moorage.framework.cycle_state import CycleState
 from moorage.framework.outcomes import own_error
-from moorage.framework.preparation import Prepared
 from moorage.framework.profiles import PluginError, Profiles
 from moorage.framework.ranking import Ranking
 from moorage.framework.sampling import Sampler
@@ -99,7 +96,7 @@ class _Lister:
         if cycle_state is None and (pipeline := self._profiles.pipeline(pod.profile)):
             cycle_state = CycleState(pod, pipeline, self._cluster, times)
             if not cycle_state.rejection:
-                cycle_state.scorers(times)
+                cycle_state.pre_score(times)
             if self._to_come[pod] > 1:
                 self._cycle_states[pod] = cycle_state
         return cycle_state
@@ -124,12 +121,13 @@ class _Lister:
 
     def _rank_all(self, cycle_state: CycleState, times: Times) -> Ranking:
         nodes = NodeSet(self._cluster, cycle_state.named[1]) if cycle_state.named else self._shard
-        local, keys = _divide(cycle_state.filters, "filter_classes", nodes, times)
+        (feasible, totals, count), keys = cycle_state.judge_shard(nodes, times)
         times[EXAMINED] += nodes.size if cycle_state.named else self._shard_size
+        times[FEASIBLE] += count
         # To choose domains for a gang, the coordinator needs every node that passes.
         if cycle_state.named or cycle_state.pod.levels:
             keys.append(np.arange(nodes.size))
-        return _rank(cycle_state, nodes, cycle_state.filter(nodes, times, local), keys, times)
+        return Ranking(nodes, feasible, totals, keys if count else ())
 
     def _list_sample(self, cycle_state: CycleState, wanted: int, times: Times) -> None:
         if not wanted:
@@ -137,46 +135,13 @@ class _Lister:
 
         def passes(window: NodeSet) -> Mask:
             times[EXAMINED] += window.size
-            local, _ = _divide(cycle_state.filters, "filter_classes", window, times)
-            return cycle_state.filter(window, times, local)
+            return cycle_state.filter_shard(window, times)
 
         nodes = self._sampler.draw(self._cluster, wanted, passes)
-        _, keys = _divide(cycle_state.filters, "filter_classes", nodes, times)
-        ranking, before = _rank(cycle_state, nodes, nodes.present(), keys, times), len(self.entries)
+        (feasible, totals, count), keys = cycle_state.judge_shard(nodes, times, are_feasible=True)
+        times[FEASIBLE] += count
+        ranking, before = Ranking(nodes, feasible, totals, keys), len(self.entries)
         ranking.list_best(self._listed, self.entries)
         # If all of the sample is listed, earlier pods may still have left room on it.
         if len(self.entries) == before:
             ranking.list_best(np.zeros_like(self._listed), self.entries)
-
-
-def _rank(
-    cycle_state: CycleState, nodes: NodeSet, feasible: Mask, keys: list[NDArray[Any]], times: Times
-) -> Ranking:
-    times[FEASIBLE] += int(np.count_nonzero(feasible))
-    local, score_keys = _divide(cycle_state.scorers(times), "score_classes", nodes, times)
-    return Ranking(
-        nodes, feasible, cycle_state.totals(nodes, feasible, times, local), keys + score_keys
-    )
-
-
-def _divide(
-    stages: list[Prepared], method: str, nodes: NodeSet, times: Times
-) -> tuple[list[Prepared], list[NDArray[Any]]]:
-    """The stages that a worker can run, and the class keys of those that it cannot."""
-    local, keys = [], []
-    for prepared in stages:
-        stage, state = prepared
-        if stage.is_local:
-            local.append(prepared)
-            continue
-        started = stage.start()
-        try:
-            found = getattr(stage.plugin, method)(state, nodes)
-        except Exception as error:
-            raise stage.failed(error) from error
-        if found is None:
-            local.append(prepared)
-        else:
-            keys.extend(found)
-            stage.stop(started, times)
-    return local, keys

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import defaultdict
+from time import CLOCK_MONOTONIC as MONOTONIC
 from time import perf_counter_ns as clock
 from time import thread_time_ns as cpu_clock
 from typing import TypeAlias
@@ -13,6 +14,7 @@ __all__ = [
     "EXAMINED",
     "FEASIBLE",
     "FIRST_SLOT",
+    "MONOTONIC",
     "TURN",
     "Stopwatch",
     "Times",

@@ -2,7 +2,10 @@ import numpy as np
 
 from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.node_set import NodeSet
-from moorage.framework.plugin import MAX_SCORE, ClassKeys, Plugin, Uniform
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledScore
+from moorage.framework.plugin import MAX_SCORE, ClassKeys, Uniform
 from moorage.objects.shape import PodShape
 
 _LEAST = 23 * 2**20
@@ -10,7 +13,7 @@ _MOST_A_CONTAINER = 1000 * 2**20
 _NOWHERE = Uniform(0)
 
 
-class ImageLocality(Plugin):
+class ImageLocality(CompiledScore):
     """Favours nodes that have a pod's images, the more so the larger and commoner those are."""
 
     reusable = True
@@ -22,9 +25,9 @@ class ImageLocality(Plugin):
         images = tuple(map(_with_tag, pod.images))
         return images if any(image in cached for image in images) else _NOWHERE
 
-    def score(self, state: tuple[str, ...], nodes: NodeSet, feasible: Mask) -> Ints:
+    def score_operation(self, state: tuple[str, ...]) -> Operation:
         scores = self.cluster.nodes.derived(("image scores", state), lambda: self._scores(state))
-        return nodes.take(scores)
+        return operations.as_given(scores)
 
     def score_classes(self, state: tuple[str, ...], nodes: NodeSet) -> ClassKeys:
         # An image's weight depends on its share of all nodes, which a shard does not know.

@@ -4,15 +4,17 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.arrays import Ints
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.interned import MISSING
-from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.pod_index import Query
 from moorage.cluster.tally import DomainCounts
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter, CompiledScore, passing
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import MAX_SCORE, Arguments, ClassKeys, Plugin, Refusal, only_first
+from moorage.framework.plugin import Arguments, ClassKeys, Refusal, only_first
 from moorage.objects.node import HOSTNAME
 from moorage.objects.selectors import Selector
 from moorage.objects.shape import PodShape
@@ -42,7 +44,7 @@ class _Rules(NamedTuple):
     """Whether the pod satisfies its own required affinity, and so may start its group."""
 
 
-class InterPodAffinity(Plugin):
+class InterPodAffinity(CompiledFilter, CompiledScore):
     """Draws pods to, or keeps them from, the domains of other pods, by either one's terms."""
 
     Args = InterPodAffinityArgs
@@ -79,21 +81,18 @@ class InterPodAffinity(Plugin):
         may_be_first = all(pod_index.selects(selector, pod) for selector in friends.selectors)
         return _Rules(rules, may_be_first) if rules else None
 
-    def filter(self, state: _Rules, nodes: NodeSet) -> Mask:
-        (_, passes), *others = _checks(state, nodes)
-        for _, check in others:
-            passes &= check
-        return passes
+    def filter_operations(self, state: _Rules) -> list[Operation]:
+        return [check for _, check in _checks(state)]
 
     def refusals(self, state: _Rules, nodes: NodeSet) -> Iterable[Refusal]:
         return only_first(
-            Refusal(reason, ~passes, reason != LACKS_FRIENDS)
-            for reason, passes in _checks(state, nodes)
+            Refusal(reason, ~passing([check], nodes), reason != LACKS_FRIENDS)
+            for reason, check in _checks(state)
         )
 
     def obstacles(self, pod: PodShape, state: _Rules, nodes: NodeSet) -> Iterator[Obstacle]:
         required = [rule for rule in state.rules if rule.reason == LACKS_FRIENDS]
-        checks = (~passes for _, passes in _checks(state, nodes))
+        checks = (~passing([check], nodes) for _, check in _checks(state))
         friendless = next(checks) if required else False
         for rule in required:
             refused = (nodes.domain_count(rule.counts) == 0) & friendless
@@ -117,11 +116,8 @@ class InterPodAffinity(Plugin):
                 rules.append(_Rule(term, self._carrying(term), weight=weight))
         return _Rules(rules) if rules else None
 
-    def score(self, state: _Rules, nodes: NodeSet, feasible: Mask) -> Ints:
-        raw = np.zeros(nodes.size, np.int64)
-        for rule in state.rules:
-            _add_by_domain(raw, rule.counts.sums, nodes.take(rule.counts.label.ids), rule.weight)
-        return _stretched(raw, feasible)
+    def score_operation(self, state: _Rules) -> Operation:
+        return operations.domain_sum([(rule.counts, rule.weight) for rule in state.rules])
 
     def filter_classes(self, state: _Rules, nodes: NodeSet) -> ClassKeys:
         return domain_classes(((rule.term.key, rule.counts) for rule in state.rules), nodes)
@@ -178,35 +174,9 @@ def _as_incoming(term: AffinityTerm) -> PodSelector:
     return term.selector
 
 
-def _checks(state: _Rules, nodes: NodeSet) -> Iterator[tuple[str, Mask]]:
+def _checks(state: _Rules) -> Iterator[tuple[str, Operation]]:
     required = [rule.counts for rule in state.rules if rule.reason == LACKS_FRIENDS]
     if required:
-        labelled, near_friends = np.ones(nodes.size, np.bool_), np.ones(nodes.size, np.bool_)
-        for counts in required:
-            labelled &= nodes.take(counts.label.ids) != MISSING
-            near_friends &= nodes.domain_count(counts) > 0
-        if state.may_be_first:
-            near_friends |= sum(nodes.cluster_count(counts) for counts in required) == 0
-        yield LACKS_FRIENDS, labelled & near_friends
+        yield LACKS_FRIENDS, operations.some_in_domains(required, state.may_be_first)
     for rule in state.rules[len(required) :]:
-        yield rule.reason, nodes.domain_count(rule.counts) == 0
-
-
-@kernel("Ints, Ints, Ids, int64")
-def _add_by_domain(raw: Ints, sums: Ints, domains: Ids, weight: int) -> None:
-    for i in range(len(raw)):
-        raw[i] += weight * sums[domains[i]]
-
-
-@kernel("Ints, Mask")
-def _stretched(raw: Ints, feasible: Mask) -> Ints:
-    """Scales scores so that the feasible ones run from 0 to 100."""
-    least, most = 1 << 62, -(1 << 62)
-    for i in range(len(raw)):
-        least = min(least, raw[i] if feasible[i] else 1 << 62)
-        most = max(most, raw[i] if feasible[i] else -(1 << 62))
-    scores = np.zeros(len(raw), np.int64)
-    if most > least:
-        for i in range(len(raw)):
-            scores[i] = int(MAX_SCORE * ((raw[i] - least) / (most - least)))
-    return scores
+        yield rule.reason, operations.domain_limit(rule.counts, 0)

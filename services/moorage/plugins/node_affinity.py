@@ -3,19 +3,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.arrays import Ids, Mask
 from moorage.cluster.changes import Event
 from moorage.cluster.node_set import NodeSet
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter, CompiledScore
 from moorage.framework.obstacles import Code, Obstacle
 from moorage.framework.plugin import (
     Arguments,
     ClassKeys,
-    Plugin,
     Refusal,
     Unschedulable,
     only_first,
 )
-from moorage.framework.ranking import share_of_highest
 from moorage.objects import rules
 from moorage.objects.shape import PodShape
 from moorage.plugins.node_selectors import labelled, matching, required_by, required_rule, selected
@@ -35,7 +36,7 @@ class _Required(NamedTuple):
     names: set[str] | None
 
 
-class NodeAffinity(Plugin):
+class NodeAffinity(CompiledFilter, CompiledScore):
     """Matches a pod's node selector and node affinity, and its profile's, against node labels."""
 
     Args = NodeAffinityArgs
@@ -61,9 +62,8 @@ class NodeAffinity(Plugin):
     def narrow(self, state: _Required) -> set[str] | None:
         return state.names
 
-    def filter(self, state: _Required, nodes: NodeSet) -> Mask:
-        first, *others = map(nodes.take, state.masks.values())
-        return first & others[0] if others else first
+    def filter_operations(self, state: _Required) -> list[Operation]:
+        return list(map(operations.among, state.masks.values()))
 
     def refusals(self, state: _Required, nodes: NodeSet) -> Iterable[Refusal]:
         return only_first(
@@ -94,8 +94,8 @@ class NodeAffinity(Plugin):
 
         return nodes.derived(("preferred", preferred), add_up)
 
-    def score(self, state: Ids, nodes: NodeSet, feasible: Mask) -> Ints:
-        return share_of_highest(nodes.take(state), feasible, False)
+    def score_operation(self, state: Ids) -> Operation:
+        return operations.share_of_highest(state)
 
     def score_classes(self, state: Ids, nodes: NodeSet) -> ClassKeys:
         return [nodes.take(state)]

@@ -2,12 +2,13 @@ import numpy as np
 
 from moorage.cluster.arrays import Mask
 from moorage.cluster.changes import Event
-from moorage.cluster.node_set import NodeSet
-from moorage.framework.plugin import Plugin
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter
 from moorage.objects.shape import PodShape
 
 
-class NodeDeclaredFeatures(Plugin):
+class NodeDeclaredFeatures(CompiledFilter):
     """Keeps a pod off nodes whose kubelet has not declared the features that its spec needs."""
 
     node_local = True
@@ -26,5 +27,5 @@ class NodeDeclaredFeatures(Plugin):
 
         return nodes.derived(("declaring", pod.features), declaring)
 
-    def filter(self, state: Mask, nodes: NodeSet) -> Mask:
-        return nodes.take(state)
+    def filter_operations(self, state: Mask) -> list[Operation]:
+        return [operations.among(state)]

@@ -2,16 +2,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.cluster.arrays import Ints, Mask
+from moorage.cluster.arrays import Ints
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.tally import Tally
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import Plugin
 from moorage.objects.shape import ANY_ADDRESS, HostPort, PodShape
 
 
-class NodePorts(Plugin):
+class NodePorts(CompiledFilter):
     """Keeps a pod off nodes where a host port that it wants is taken."""
 
     node_local = True
@@ -25,11 +27,8 @@ class NodePorts(Plugin):
             return None
         return [users for wanted in pod.host_ports for users in self._users(wanted)]
 
-    def filter(self, state: list[Tally], nodes: NodeSet) -> Mask:
-        passes = np.ones(nodes.size, np.bool_)
-        for users in state:
-            passes &= nodes.count(users) == 0
-        return passes
+    def filter_operations(self, state: list[Tally]) -> list[Operation]:
+        return list(map(operations.none_on_node, state))
 
     def obstacles(self, pod: PodShape, state: list[Tally], nodes: NodeSet) -> Iterator[Obstacle]:
         for wanted in pod.host_ports:

@@ -3,15 +3,17 @@ from collections.abc import Iterator
 from moorage.cluster.arrays import Mask
 from moorage.cluster.changes import Event
 from moorage.cluster.node_set import NodeSet
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import Plugin
 from moorage.objects.rules import Taint
 from moorage.objects.shape import PodShape
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-class NodeUnschedulable(Plugin):
+class NodeUnschedulable(CompiledFilter):
     """Keeps pods off cordoned nodes, unless they tolerate the cordon."""
 
     node_local = True
@@ -25,8 +27,8 @@ class NodeUnschedulable(Plugin):
             return None
         return uncordoned
 
-    def filter(self, state: Mask, nodes: NodeSet) -> Mask:
-        return nodes.take(state)
+    def filter_operations(self, state: Mask) -> list[Operation]:
+        return [operations.among(state)]
 
     def obstacles(self, pod: PodShape, state: Mask, nodes: NodeSet) -> Iterator[Obstacle]:
         yield Obstacle(Code.CORDONED, None, ~self.filter(state, nodes))

@@ -3,13 +3,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorage.cluster.arrays import Ids, Ints, Mask
+from moorage.cluster.arrays import Ids
 from moorage.cluster.changes import Event
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.nodes import NodeTable
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter, CompiledScore
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import MAX_SCORE, ClassKeys, Plugin, Uniform
-from moorage.framework.ranking import share_of_highest
+from moorage.framework.plugin import MAX_SCORE, ClassKeys, Uniform
 from moorage.objects.rules import Taint, Toleration
 from moorage.objects.shape import PodShape
 
@@ -19,7 +21,7 @@ _MOST_OBSTACLES = 32
 """Each node may have a taint of its own, so only the commonest are obstacles by themselves."""
 
 
-class TaintToleration(Plugin):
+class TaintToleration(CompiledFilter, CompiledScore):
     """Keeps pods off nodes whose taints they do not tolerate, or away from them if soft."""
 
     node_local = True
@@ -30,9 +32,8 @@ class TaintToleration(Plugin):
     def pre_filter(self, pod: PodShape) -> Ids | None:
         return untolerated(self.cluster.nodes, pod.tolerations)
 
-    def filter(self, state: Ids, nodes: NodeSet) -> Mask:
-        passes: Mask = nodes.take(state) == 0
-        return passes
+    def filter_operations(self, state: Ids) -> list[Operation]:
+        return [operations.zero_in(state)]
 
     def obstacles(self, pod: PodShape, state: Ids, nodes: NodeSet) -> Iterator[Obstacle]:
         column = self.cluster.nodes.taints
@@ -57,8 +58,8 @@ class TaintToleration(Plugin):
         counts = untolerated(self.cluster.nodes, pod.tolerations, _SOFT)
         return _BEST if counts is None else counts
 
-    def score(self, state: Ids, nodes: NodeSet, feasible: Mask) -> Ints:
-        return share_of_highest(nodes.take(state), feasible, True)
+    def score_operation(self, state: Ids) -> Operation:
+        return operations.share_of_highest(state, reverse=True)
 
     def score_classes(self, state: Ids, nodes: NodeSet) -> ClassKeys:
         return [nodes.take(state)]

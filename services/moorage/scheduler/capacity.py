@@ -61,6 +61,7 @@ def replicas_by_node(
     eligible: Ints,
     gone: Ints | None = None,
     wanted: int = 1,
+    plugins: Container[str] | None = None,
 ) -> Ints:
     """At most how many replicas each row holds, if `wanted` are placed. `eligible` is 0 or 1."""
     cluster, shape, nodes = cycle_state.cluster, cycle_state.pod, NodeSet(cycle_state.cluster)
@@ -70,7 +71,7 @@ def replicas_by_node(
     for name in cluster.devices.extended.keys() & shape.requests.keys() if needs else ():
         by_plugin = np.maximum(free_amounts(cluster, [name], gone)[0], 0) // shape.requests[name]
         np.minimum(counts, by_plugin, out=counts, where=nodes.take(table.offered(name)) > 0)
-    for stage, state in cycle_state.filters:
+    for stage, state in cycle_state.filters_of(plugins):
         try:
             if stage.plugin.overrides("count_replicas"):
                 some = NodeSet(cluster, rows := np.flatnonzero(counts))
@@ -112,7 +113,7 @@ class Capacity:
         cycle_state, needs, is_eligible = self._by_shape[shape]
         wanted = self._unit.minimum if len(self._counts) == 1 else 1
         try:
-            counts = replicas_by_node(cycle_state, needs, is_eligible, gone, wanted)
+            counts = replicas_by_node(cycle_state, needs, is_eligible, gone, wanted, self._plugins)
         except PluginError:
             # An attempt will show the error.
             counts = is_eligible * _MOST_ON_A_NODE
@@ -146,12 +147,10 @@ class Capacity:
         cycle_state = CycleState(shape, pipeline, self._cluster, untimed())
         nodes, rejection = NodeSet(self._cluster), cycle_state.rejection
         if self._plugins is not None:
-            cycle_state.filters = cycle_state.filters_of(self._plugins)
             rejection = rejection if rejection and rejection.plugin in self._plugins else None
-        fixed = [each for each in cycle_state.filters if not _depends_on_pods(each[0].plugin)]
-        others = (
-            stage.plugin for stage, _ in cycle_state.filters if _depends_on_pods(stage.plugin)
-        )
+        filters = cycle_state.filters_of(self._plugins)
+        fixed = [each for each in filters if not _depends_on_pods(each[0].plugin)]
+        others = (stage.plugin for stage, _ in filters if _depends_on_pods(stage.plugin))
         self.is_exact &= not shape.traits and all(plugin.needs(shape) for plugin in others)
         is_eligible = cycle_state.filter(nodes, untimed(), fixed) & (rejection is None)
         if cycle_state.named:

@@ -18,7 +18,7 @@ from moorage.framework.outcomes import Failure, Placement
 from moorage.framework.plugin import Unschedulable
 from moorage.framework.post_filter import post_filter, unknown_profile
 from moorage.framework.profiles import PluginError
-from moorage.framework.ranking import best_position
+from moorage.framework.ranking import best_node
 from moorage.framework.stopwatch import EXAMINED, FEASIBLE, Times, untimed
 from moorage.objects.resource_claims import ResourceClaim
 from moorage.objects.shape import PodInfo, PodShape
@@ -229,11 +229,11 @@ class Placer:
             self.work += some.size
             self.over_all_nodes += among is None
         if some is not None:
-            feasible = cycle_state.filter(some, times)
+            feasible, totals, count = cycle_state.judge(some, times)
             times[EXAMINED] += some.size
-            times[FEASIBLE] = count = int(np.count_nonzero(feasible))
+            times[FEASIBLE] = count
             if count:
-                node = pick(cycle_state, some, feasible, times)
+                node = best_node(some, feasible, totals)
                 if not (lacks_turn := bool(listed and listed.is_miscounted)):
                     return self._put(pod, cycle_state, node, times)
 
@@ -245,9 +245,8 @@ class Placer:
         times[FEASIBLE] = int(np.count_nonzero(diagnosis.feasible))
         if times[FEASIBLE]:
             self.unlisted += lacks_turn
-            return self._put(
-                pod, cycle_state, pick(cycle_state, nodes, diagnosis.feasible, times), times
-            )
+            totals = cycle_state.totals(nodes, diagnosis.feasible, times)
+            return self._put(pod, cycle_state, best_node(nodes, diagnosis.feasible, totals), times)
         judged = PodInfo(pod.info.key, pod.info.uid, shape, gang=pod.info.gang)
         failure, preemption = post_filter(judged, cycle_state, diagnosis, times, preempts)
         if preempts and cycle_state.pipeline.post_filters:
@@ -310,8 +309,3 @@ class Placer:
             placement.objects = [(journal.put_object(obj), obj) for obj in changed]
             self.forget_cycle_states()
         return placement
-
-
-def pick(cycle_state: CycleState, nodes: NodeSet, feasible: Mask, times: Times) -> str:
-    position = best_position(nodes, feasible, cycle_state.totals(nodes, feasible, times))
-    return cycle_state.cluster.nodes.names[nodes.row(position)]

@@ -1,8 +1,7 @@
-import numpy as np
-
-from moorage.cluster.arrays import Ints, Mask
-from moorage.cluster.node_set import NodeSet
-from moorage.framework.plugin import Arguments, Plugin
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledScore
+from moorage.framework.plugin import Arguments
 from moorage.objects.shape import PodShape
 from moorage.plugins.node_resources import scoring
 
@@ -17,22 +16,22 @@ class NodeResourcesBalancedAllocationArgs(Arguments, frozen=True, kw_only=True):
             raise ValueError("each resource's weight must be 1")
 
 
-class NodeResourcesBalancedAllocation(Plugin):
+class NodeResourcesBalancedAllocation(CompiledScore):
     """Favours nodes whose resources would be about equally full with the pod on them."""
 
     Args = NodeResourcesBalancedAllocationArgs
     args: NodeResourcesBalancedAllocationArgs
     node_local = True
+    reusable = True
 
-    def pre_score(self, pod: PodShape) -> Ints | None:
-        resources = self.args.resources or scoring.CPU_AND_MEMORY
-        for resource in resources:
-            if resource.name in pod.requests:
-                return scoring.asks_of(pod, resources, self.cluster.resources, with_defaults=False)
+    def pre_score(self, pod: PodShape) -> PodShape | None:
         # Pods that request nothing would all pile onto the best balanced node.
-        return None
+        return pod if any(each.name in pod.requests for each in self._resources) else None
 
-    def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
-        scores = np.empty(nodes.size, np.int64)
-        scoring.balance_scores(*nodes.resources(), scores, state)
-        return scores
+    def score_operation(self, state: PodShape) -> Operation:
+        table = self.cluster.resources
+        return operations.balance(scoring.asks_of(state, self._resources, table, False))
+
+    @property
+    def _resources(self) -> tuple[scoring.ResourceWeight, ...]:
+        return self.args.resources or scoring.CPU_AND_MEMORY

@@ -1,34 +1,32 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
 
-from moorage.cluster.arrays import Ints, Mask
+from moorage.cluster.arrays import Ints
 from moorage.cluster.changes import Event
-from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.resources import PODS
 from moorage.cluster.state import Cluster
+from moorage.framework.compiled import operations, resources
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter, CompiledScore, passing
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import MAX_SCORE, Arguments, Insufficient, Plugin, Refusal
+from moorage.framework.plugin import MAX_SCORE, Arguments, Insufficient, Refusal
 from moorage.objects.resources import is_extended
 from moorage.objects.shape import PodShape
 from moorage.plugins.node_resources import scoring
 
 _STRATEGIES = {
-    "LeastAllocated": scoring.LEAST_ALLOCATED,
-    "MostAllocated": scoring.MOST_ALLOCATED,
-    "RequestedToCapacityRatio": scoring.BY_SHAPE,
+    "LeastAllocated": resources.LEAST_ALLOCATED,
+    "MostAllocated": resources.MOST_ALLOCATED,
+    "RequestedToCapacityRatio": resources.BY_SHAPE,
 }
 _MAX_SHAPE_SCORE = 10
 _MANY_RESOURCES = 16
-
-_Wanted = tuple[dict[str, int], Ints, Sequence[Ints]]
-"""The requests; pairs of a line and an amount; and a pair for each resource that a DeviceClass
-meets on the nodes that do not offer it themselves.
-"""
+_ONE_MORE_POD = operations.fit(PODS, operations.ONE)
 
 
 class ShapePoint(Arguments, frozen=True, kw_only=True):
@@ -77,12 +75,13 @@ class NodeResourcesFitArgs(Arguments, frozen=True, kw_only=True):
         )
 
 
-class NodeResourcesFit(Plugin):
+class NodeResourcesFit(CompiledFilter, CompiledScore):
     """Keeps a pod off nodes that lack room for it, and scores the others by how full they are."""
 
     Args = NodeResourcesFitArgs
     args: NodeResourcesFitArgs
     node_local = True
+    reusable = True
     wakes_on = frozenset(
         [Event.NODE_ADDED, Event.NODE_ALLOCATABLE_CHANGED, Event.POD_DELETED, Event.POD_SCALED_DOWN]
     )
@@ -94,24 +93,15 @@ class NodeResourcesFit(Plugin):
         self._resources = strategy.resources or scoring.CPU_AND_MEMORY
         by_percent = [ratio.score_at(percent) for percent in range(101)] if ratio else []
         self._by_percent = np.array(by_percent, np.int64)
-        self._ignores_some = bool(args.ignored_resources or args.ignored_resource_groups)
 
-    def pre_filter(self, pod: PodShape) -> _Wanted:
-        requests, extended = pod.requests, self.cluster.devices.extended
-        if self._ignores_some:
-            requests = {each: n for each, n in requests.items() if not self.args.ignores(each)}
-        if len(requests) > _MANY_RESOURCES and self.cluster.resources.is_crowded:
+    def pre_filter(self, pod: PodShape) -> PodShape:
+        if len(pod.requests) > _MANY_RESOURCES and self.cluster.resources.is_crowded:
             raise OverflowError(
                 "this batch asks for too many different resources; it will be retried"
             )
-        pairs, line = [PODS, 1], self.cluster.resources.line
-        optional: Sequence[Ints] = ()
-        for resource, wanted in requests.items():
-            if resource in extended:
-                optional = *optional, np.array([line(resource), wanted], np.int64)
-            else:
-                pairs += line(resource), wanted
-        return requests, np.array(pairs, np.int64), optional
+        for resource in pod.requests:
+            self.cluster.resources.line(resource)
+        return pod
 
     def needs(self, pod: PodShape) -> Mapping[str, int]:
         extended = self.cluster.devices.extended
@@ -121,67 +111,46 @@ class NodeResourcesFit(Plugin):
             if not (self.args.ignores(name) or name in extended)
         }
 
-    def filter(self, state: _Wanted, nodes: NodeSet) -> Mask:
-        fits = np.empty(nodes.size, np.bool_)
-        _fits(*nodes.resources(), fits, state[1])
-        for pair in state[2]:
-            fits &= self.filter(({}, pair, ()), nodes) | (_offered(nodes, pair[0]) == 0)
-        return fits
+    def filter_operations(self, state: PodShape) -> list[Operation]:
+        return [check for _, _, check in self._checks(state)]
 
-    def refusals(self, state: _Wanted, nodes: NodeSet) -> Iterator[Refusal]:
-        yield Refusal("Too many pods", self._lacking(PODS, 1, nodes), True)
-        for resource, wanted, offered, lacks in self._by_resource(state, nodes):
-            yield Insufficient.of(resource, lacks, offered >= wanted)
+    def refusals(self, state: PodShape, nodes: NodeSet) -> Iterator[Refusal]:
+        for resource, wanted, check in self._checks(state):
+            lacks = ~passing([check], nodes, state)
+            if check is _ONE_MORE_POD:
+                yield Refusal("Too many pods", lacks, True)
+            else:
+                yield Insufficient.of(resource, lacks, self._offered(resource, nodes) >= wanted)
 
-    def obstacles(self, pod: PodShape, state: _Wanted, nodes: NodeSet) -> Iterator[Obstacle]:
+    def obstacles(self, pod: PodShape, state: PodShape, nodes: NodeSet) -> Iterator[Obstacle]:
         table = self.cluster.resources
-        slots = "pods", 1, _offered(nodes, PODS), self._lacking(PODS, 1, nodes)
-        for resource, wanted, offered, lacks in (slots, *self._by_resource(state, nodes)):
+        for resource, wanted, check in self._checks(state):
+            offered, lacks = self._offered(resource, nodes), ~passing([check], nodes, state)
             free = offered - nodes.take(table.requested[table.line(resource)])
             yield Obstacle(Code.INSUFFICIENT, resource, lacks, wanted, free)
 
-    def _by_resource(self, state: _Wanted, nodes: NodeSet) -> Iterator[tuple[str, int, Ints, Mask]]:
-        """Each request, with what the nodes offer of that resource, and those that lack it."""
-        for resource, wanted in state[0].items():
-            line = self.cluster.resources.line(resource)
-            offered, lacks = _offered(nodes, line), self._lacking(line, wanted, nodes)
-            if resource in self.cluster.devices.extended:
-                lacks &= offered > 0
-            yield resource, wanted, offered, lacks
+    def pre_score(self, pod: PodShape) -> PodShape:
+        return pod
 
-    def _lacking(self, line: int, wanted: int, nodes: NodeSet) -> Mask:
-        return ~self.filter(({}, np.array([line, wanted], np.int64), ()), nodes)
+    def score_operation(self, state: PodShape) -> Operation:
+        table = self.cluster.resources
+        asks = scoring.asks_of(state, self._resources, table, with_defaults=True)
+        in_floats = table.largest < resources.EXACT_IN_FLOATS
+        return operations.allocation(asks, self._strategy, self._by_percent, in_floats)
 
-    def pre_score(self, pod: PodShape) -> Ints:
-        return scoring.asks_of(pod, self._resources, self.cluster.resources, with_defaults=True)
+    def _checks(self, pod: PodShape) -> Iterator[tuple[str, int, Operation]]:
+        """A DeviceClass meets an extended resource on the nodes that do not offer it themselves."""
+        yield "pods", 1, _ONE_MORE_POD
+        table, extended = self.cluster.resources, self.cluster.devices.extended
+        for at, (resource, wanted) in enumerate(pod.requests.items(), operations.FIRST_REQUEST):
+            if not self.args.ignores(resource):
+                yield (
+                    resource,
+                    wanted,
+                    operations.fit(table.line(resource), at, resource in extended),
+                )
 
-    def score(self, state: Ints, nodes: NodeSet, feasible: Mask) -> Ints:
-        in_floats = self.cluster.resources.largest < scoring.EXACT_IN_FLOATS
-        scores = np.empty(nodes.size, np.int64)
-        allocatable, requested, rows = nodes.resources()
-        if in_floats and len(state) == 8 and self._strategy != scoring.BY_SHAPE:
-            of_free = self._strategy == scoring.LEAST_ALLOCATED
-            scoring.allocation_scores_of_two(allocatable, requested, rows, scores, state, of_free)
-        else:
-            rule = self._strategy, self._by_percent, in_floats
-            scoring.allocation_scores(allocatable, requested, rows, scores, state, *rule)
-        return scores
-
-
-def _offered(nodes: NodeSet, line: int) -> Ints:
-    allocatable, _, rows = nodes.resources()
-    return allocatable[line, : nodes.size] if rows is None else allocatable[line, rows]
-
-
-@kernel("int64[:, ::1], int64[:, ::1], Rows, Mask, Ints")
-def _fits(allocatable: Ints, requested: Ints, rows: Ints | None, fits: Mask, pairs: Ints) -> None:
-    size, fits[:] = len(fits), True
-    for at in range(0, len(pairs), 2):
-        offers, holds, wanted = allocatable[pairs[at]], requested[pairs[at]], pairs[at + 1]
-        if rows is None:
-            for i in range(size):
-                fits[i] &= wanted <= offers[i] - holds[i]
-        else:
-            for i in range(size):
-                row = np.uint64(rows[i])
-                fits[i] &= wanted <= offers[row] - holds[row]
+    def _offered(self, resource: str, nodes: NodeSet) -> Ints:
+        line = self.cluster.resources.line(resource)
+        allocatable, _, rows = nodes.resources()
+        return allocatable[line, : nodes.size] if rows is None else allocatable[line, rows]

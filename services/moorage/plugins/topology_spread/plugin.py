@@ -9,8 +9,11 @@ from moorage.cluster.changes import Change, Event
 from moorage.cluster.interned import MISSING
 from moorage.cluster.node_set import NodeSet
 from moorage.cluster.state import Cluster
+from moorage.framework.compiled import operations
+from moorage.framework.compiled.operations import Operation
+from moorage.framework.compiled.program import CompiledFilter, CompiledScore, passing
 from moorage.framework.obstacles import Code, Obstacle
-from moorage.framework.plugin import Arguments, ClassKeys, Plugin, Refusal, only_first
+from moorage.framework.plugin import Arguments, ClassKeys, Refusal, only_first
 from moorage.objects.node import HOSTNAME
 from moorage.objects.rules import TopologySpreadConstraint
 from moorage.objects.selectors import Selector
@@ -19,8 +22,6 @@ from moorage.objects.terms import Constraint, constraint_of
 from moorage.plugins.domains import domain_classes, hosts_are_nodes
 from moorage.plugins.topology_spread.counting import Counted, counted, with_keys
 from moorage.plugins.topology_spread.defaults import default_selector
-from moorage.plugins.topology_spread.filtering import skews, within_skew
-from moorage.plugins.topology_spread.scoring import spread_scores
 
 SKEWED = "node(s) didn't match pod topology spread constraints"
 UNLABELLED = f"{SKEWED} (missing required label)"
@@ -51,7 +52,7 @@ class _Spread(NamedTuple):
     """The nodes that have the keys that the rules need."""
 
 
-class PodTopologySpread(Plugin):
+class PodTopologySpread(CompiledFilter, CompiledScore):
     """Spreads the pods that a selector matches over zones, hosts or other domains."""
 
     Args = PodTopologySpreadArgs
@@ -80,11 +81,8 @@ class PodTopologySpread(Plugin):
         constraints = self._constraints(pod, hard=True)
         return self._spread(constraints, pod, needs_keys=True) if constraints else None
 
-    def filter(self, state: _Spread, nodes: NodeSet) -> Mask:
-        passes = nodes.take(state.labelled)
-        for rule in state.rules:
-            passes = passes & within_skew(rule, nodes)
-        return passes
+    def filter_operations(self, state: _Spread) -> list[Operation]:
+        return [operations.among(state.labelled), *map(_within_skew, state.rules)]
 
     def refusals(self, state: _Spread, nodes: NodeSet) -> Iterable[Refusal]:
         return only_first(
@@ -92,7 +90,7 @@ class PodTopologySpread(Plugin):
             for rule in state.rules
             for refusal in (
                 Refusal(UNLABELLED, nodes.take(rule.counts.label.ids) == MISSING, False),
-                Refusal(SKEWED, ~within_skew(rule, nodes), True),
+                Refusal(SKEWED, ~passing([_within_skew(rule)], nodes), True),
             )
         )
 
@@ -103,9 +101,9 @@ class PodTopologySpread(Plugin):
             yield Obstacle(
                 Code.SKEW,
                 constraint,
-                ~(within_skew(rule, nodes) | unlabelled),
+                ~(passing([_within_skew(rule)], nodes) | unlabelled),
                 wanted=constraint.max_skew,
-                found=skews(rule, nodes),
+                found=_skews(rule, nodes),
                 label=constraint.key,
                 details=partial(_emptiest, rule),
             )
@@ -119,8 +117,9 @@ class PodTopologySpread(Plugin):
         needs_keys = bool(pod.constraints) or not self._by_system
         return self._spread(constraints, pod, needs_keys) if constraints else None
 
-    def score(self, state: _Spread, nodes: NodeSet, feasible: Mask) -> Ints:
-        return spread_scores(state.rules, nodes, feasible & nodes.take(state.labelled))
+    def score_operation(self, state: _Spread) -> Operation:
+        rules = [(counts, c.key == HOSTNAME, c.max_skew) for c, counts, _ in state.rules]
+        return operations.spread(state.labelled, rules)
 
     def score_classes(self, state: _Spread, nodes: NodeSet) -> ClassKeys:
         # A host scores by its own pods, even those that its domain's count leaves out.
@@ -154,6 +153,29 @@ class PodTopologySpread(Plugin):
         keys = tuple(constraint.key for constraint in constraints) if needs_keys else ()
         rules = counted(constraints, pod, self.cluster, keys)
         return _Spread(rules, with_keys(self.cluster.nodes, keys))
+
+
+def _within_skew(rule: Counted) -> Operation:
+    """No domain may get too far ahead of the emptiest one."""
+    limit = rule.constraint.max_skew - rule.selects_self
+    return operations.domain_limit(rule.counts, limit, _compared(rule))
+
+
+def _skews(rule: Counted, nodes: NodeSet) -> Ints:
+    """How far each node's domain would be ahead of the emptiest one, with the pod there."""
+    least = min(rule.counts.sums[_compared(rule)].tolist(), default=0)
+    skews: Ints = nodes.domain_count(rule.counts) + rule.selects_self - least
+    return skews
+
+
+def _compared(rule: Counted) -> Ints:
+    """The domains whose emptiest one the skew is measured from. Without any, it counts from 0.
+
+    They are all eligible domains, whether or not they are listed or have room. Evicting pods can
+    lower the minimum only to the count of the node's own domain, which then passes.
+    """
+    domains = rule.counts.domains
+    return domains if len(domains) >= rule.constraint.min_domains else domains[:0]
 
 
 def _emptiest(rule: Counted, _: int) -> list[str]:
