@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from moorage.plugins.node_resources.fit import NodeResourcesFit
+from moorage.framework.cycle_state import CycleState
 from tests.support.harness import Harness
 from tests.support.manifests import ZONE, node, pod, spread
 from tests.support.programs import ROOT
@@ -22,15 +22,16 @@ def pods(count, **fields):
     return [pod(f"p{index}", "100m", **fields) for index in range(count)]
 
 
-def record_sizes(monkeypatch, method):
-    """The number of nodes in each call of one of NodeResourcesFit's methods, by cluster."""
-    calls, original = [], getattr(NodeResourcesFit, method)
+def record_sizes(monkeypatch, *methods):
+    """The number of nodes in each call of some of CycleState's methods, by cluster."""
+    calls = []
+    for name in methods:
 
-    def recording(self, state, nodes, *rest):
-        calls.append((self.cluster, nodes.size))
-        return original(self, state, nodes, *rest)
+        def recording(self, nodes, *rest, original=getattr(CycleState, name), **options):
+            calls.append((self.cluster, nodes.size))
+            return original(self, nodes, *rest, **options)
 
-    monkeypatch.setattr(NodeResourcesFit, method, recording)
+        monkeypatch.setattr(CycleState, name, recording)
     return calls
 
 
@@ -55,14 +56,14 @@ COUNTS = {
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize(("config", "scored"), COUNTS.values(), ids=COUNTS)
 def test_the_count_of_scored_nodes_is_cluster_wide(config, scored, workers, monkeypatch):
-    calls = record_sizes(monkeypatch, "score")
+    calls = record_sizes(monkeypatch, "judge_shard")
     harness = Harness(nodes(1000), config=config, workers=workers)
     harness.schedule(pods(1))
     assert in_workers(calls, harness) == scored
 
 
 def test_a_sample_examines_only_as_many_nodes_as_it_needs(monkeypatch):
-    calls = record_sizes(monkeypatch, "filter")
+    calls = record_sizes(monkeypatch, "filter_shard", "judge", "diagnose")
     harness = Harness(nodes(1000), config={"numFeasibleNodesToFind": 6}, workers=3)
     harness.schedule(pods(10))
     assert in_workers(calls, harness) == 60

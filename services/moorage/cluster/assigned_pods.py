@@ -1,14 +1,24 @@
 """The pods that are on nodes, and the room that they hold there."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from moorage.cluster.arrays import Ints
 from moorage.cluster.interned import Interned
 from moorage.cluster.kernel import kernel
 from moorage.cluster.pod_index import LabelGroup
-from moorage.cluster.resources import BASIC_LINES, UNKNOWN, OtherRequests, ResourceTable, demand_of
+from moorage.cluster.resources import (
+    BASIC_LINES,
+    CPU,
+    MEMORY,
+    PODS,
+    SCORED_CPU,
+    SCORED_MEMORY,
+    UNKNOWN,
+    OtherRequests,
+    ResourceTable,
+    other_requests,
+)
 from moorage.objects.shape import PodInfo
 
 NO_ROW = -1
@@ -20,8 +30,7 @@ _NOT_STARTED = 1 << 40
 _MOST = np.iinfo(np.int64).max
 
 
-@dataclass(slots=True, eq=False)
-class AssignedPod:
+class AssignedPod(Struct, eq=False, gc=False):
     """A pod that is bound or reserved to a node, which need not exist or be in this shard."""
 
     pod: PodInfo
@@ -67,24 +76,39 @@ class AssignedPodTable:
         return min(self._by_priority, default=priority) < priority
 
     def add(self, assigned: AssignedPod, row: int) -> None:
-        if not self._free:
-            self._free.append(len(self.in_slot))
-            self.in_slot.append(None)
-        assigned.row, assigned.slot = row, self._free.pop()
-        self.in_slot[assigned.slot] = assigned
-        pod, priority = assigned.pod, assigned.pod.shape.priority
+        if self._free:
+            slot = self._free.pop()
+            self.in_slot[slot] = assigned
+        else:
+            slot = len(self.in_slot)
+            self.in_slot.append(assigned)
+            if slot == len(self._slots):
+                self._slots = np.pad(self._slots, ((0, slot // 2), (0, 0)))
+                self._others.grow(len(self._slots))
+        assigned.row, assigned.slot = row, slot
+        pod, order = assigned.pod, assigned.order
+        shape, priority = pod.shape, pod.shape.priority
         self._by_priority[priority] = self._by_priority.get(priority, 0) + 1
-        demand, others = demand_of(pod.shape)
-        if assigned.slot == len(self._slots):
-            self._slots = np.pad(self._slots, ((0, assigned.slot // 2), (0, 0)))
-            self._others.grow(len(self._slots))
-        if others:
-            self._others.set(assigned.slot, others)
+        cpu, memory = shape.requests.get("cpu", 0), shape.requests.get("memory", 0)
+        if len(shape.requests) > bool(cpu) + bool(memory) and (others := other_requests(shape)):
+            self._others.set(slot, others)
             self._resources.hold(others, row, 1)
         # A pod that has not started counts as younger than any that has.
-        start = _NOT_STARTED + assigned.order if pod.started is None else pod.started
-        fields = row, priority, start, assigned.order, assigned.group.id, pod.gang
-        _hold(self._resources.requested, self._slots, assigned.slot, demand, *fields)
+        start = _NOT_STARTED + order if pod.started is None else pod.started
+        _hold(
+            self._resources.requested,
+            self._slots,
+            slot,
+            row,
+            priority,
+            start,
+            order,
+            assigned.group.id,
+            pod.gang,
+            cpu,
+            memory,
+            *shape.held_for_scoring,
+        )
 
     def remove(self, assigned: AssignedPod) -> None:
         priority = assigned.pod.shape.priority
@@ -100,18 +124,21 @@ class AssignedPodTable:
         assigned.row = NO_ROW
 
 
-@kernel("int64[:, ::1], int64[:, ::1], int64, Ints, int64, int64, int64, int64, int64, int64")
+@kernel("int64[:, ::1], int64[:, ::1]" + ", int64" * 11)
 def _hold(
     requested: Ints,
     slots: Ints,
     slot: int,
-    demand: Ints,
     row: int,
     priority: int,
     start: int,
     order: int,
     group: int,
     gang: int,
+    cpu: int,
+    memory: int,
+    scored_cpu: int,
+    scored_memory: int,
 ) -> None:
     slots[slot, ROW] = row
     slots[slot, PRIORITY] = priority
@@ -119,8 +146,8 @@ def _hold(
     slots[slot, ORDER] = order
     slots[slot, GROUP] = group
     slots[slot, GANG] = gang
-    for at in range(0, len(demand), 2):
-        line, held = demand[at], demand[at + 1]
+    scored = (SCORED_CPU, scored_cpu), (SCORED_MEMORY, scored_memory)
+    for line, held in ((PODS, 1), (CPU, cpu), (MEMORY, memory), scored[0], scored[1]):
         slots[slot, DEMAND + line] = held
         # Pods that arrive on a node can overfill it without limit, so sums stop at the most.
         requested[line, row] += min(held, _MOST - requested[line, row])

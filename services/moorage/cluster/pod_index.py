@@ -15,6 +15,7 @@ from moorage.objects.terms import AffinityTerm, PodSelector
 
 _MAX_IDLE_SWEEPS = 256
 _MAX_TALLY_CELLS = 32_000_000
+_MAX_REMEMBERED_RULES = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -47,6 +48,8 @@ class PodIndex:
         self._ids = count()
         self.groups: dict[int, LabelGroup] = {}
         self._by_key: dict[Hashable, LabelGroup] = {}
+        self._by_rules: dict[PodShape, LabelGroup] = {}
+        """Spares hashing a key. A group that has no holders has been destroyed."""
         self._by_label: dict[str, dict[tuple[str, str] | None, dict[LabelGroup, None]]] = {}
         self._by_trait: dict[Hashable, dict[LabelGroup, None]] = {}
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
@@ -105,7 +108,11 @@ class PodIndex:
 
     def hold(self, shape: PodShape) -> LabelGroup:
         """The shape's group, which stays known until it is released as often as it was held."""
-        group = self._by_key.get(shape.group_key) or self._create(shape)
+        group = self._by_rules.get(rules := shape.rules or shape)
+        if group is None or not group.holders:
+            if len(self._by_rules) >= _MAX_REMEMBERED_RULES:
+                self._by_rules.clear()
+            group = self._by_rules[rules] = self._by_key.get(shape.group_key) or self._create(shape)
         group.holders += 1
         return group
 

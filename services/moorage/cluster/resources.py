@@ -133,17 +133,8 @@ class ResourceTable:
 
 
 @lru_cache(maxsize=4096)
-def demand_of(shape: PodShape) -> tuple[Ints, OtherRequests | None]:
-    """What such a pod holds: flat pairs of a basic line and an amount, and all the rest."""
-    cpu, memory = shape.held_for_scoring
-    pairs, others = [PODS, 1, SCORED_CPU, cpu, SCORED_MEMORY, memory], None
-    for resource, requested in shape.requests.items():
-        if resource in BASIC_LINES:
-            pairs += (BASIC_LINES[resource], requested)
-        else:
-            others = others or OtherRequests()
-            others[resource] = requested
-    return np.array(pairs, np.int64), others
+def other_requests(shape: PodShape) -> OtherRequests:
+    return OtherRequests({name: n for name, n in shape.requests.items() if name not in BASIC_LINES})
 
 
 def _with_lines(table: Ints, lines: int) -> Ints:

@@ -20,6 +20,9 @@ from moorage.objects.shape import PodInfo
 Kind = TypeVar("Kind", bound=Object)
 Built = TypeVar("Built", bound="Index")
 
+# Looking a member up in its enum costs as much as a call.
+_POD_ADDED = Event.POD_ADDED
+
 
 class Index(Protocol):
     """What a plugin derives from a cluster and keeps up to date. See `Cluster.index`."""
@@ -112,7 +115,7 @@ class Cluster:
             return
         self._move_in(assigned, row)
         if old is None:
-            self._announce(Event.POD_ADDED, node, None, pod.shape)
+            self._announce(_POD_ADDED, node, None, pod.shape)
         else:
             for event in pod_events(old.pod.shape, pod.shape):
                 self._announce(event, node, old.pod.shape, pod.shape)

@@ -31,7 +31,7 @@ from moorage.telemetry.pod_times import PodTimes
 WORKER_LAG = 0.05
 """Seconds for which idle workers may be behind the log."""
 _SMALLEST_BATCH, _SMALLEST_OFFER = 32, 16
-_CYCLE_COST = 500_000
+_CYCLE_COST = 2_500_000
 """A cycle's fixed cost, as a number of nodes that the merge could look at in that time."""
 _CONTROLLER_STEPS = 4
 """Before each cycle, so that a victim's replacement has its place in line by then."""

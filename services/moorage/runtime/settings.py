@@ -32,7 +32,7 @@ class Settings:
 
     # The coordinator's alone.
     seed: int = 0
-    max_batch: int = 512
+    max_batch: int = 1024
     trace_rate: float = 0.1
     """The share of cycles that are sampled."""
     slow_cycle: float = 1.0

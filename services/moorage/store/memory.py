@@ -14,6 +14,7 @@ from moorage.store import keys, records
 from moorage.store.connection import Connection
 from moorage.store.errors import LostLease
 from moorage.store.keys import PodQueue
+from moorage.store.reading import SAME_FIELDS
 
 _EPOCH = 1
 _TAKEN_TOGETHER = 32
@@ -64,17 +65,18 @@ class MemoryConnection(Connection):
         return len(self.tables[table])
 
     def _read(self, sequences: int, *arguments: Any) -> Any:
-        sections, at = [], 0
+        sections: list[Any] = []
+        at, fields = 0, arguments[:0]
         while at < len(arguments):
             name, count = arguments[at : at + 2]
-            table, fields = self.tables[name], arguments[at + 2 : at + 2 + max(count, 0)]
-            whole = (
-                len(table)
-                if name.startswith("queue:")
-                else list(table.values() if count < 0 else ())
-            )
-            sections.append(whole if count < 0 else list(map(table.get, fields)))
-            at += 2 + len(fields)
+            table = self.tables[name]
+            if count >= 0:
+                fields = arguments[at + 2 : at + 2 + count]
+            if count >= 0 or count == SAME_FIELDS:
+                sections.append(list(map(table.get, fields)))
+            else:
+                sections.append(len(table) if name.startswith("queue:") else list(table.values()))
+            at += 2 + max(count, 0)
         self._sequence += sequences
         return self._revision, self._sequence - sequences, self._clock(), sections
 

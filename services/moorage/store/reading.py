@@ -14,6 +14,10 @@ from moorage.store.records import Binding, History, PodRecord
 
 PAGE = 1000
 
+SAME_FIELDS = -2
+"""As a section's count; see lua/read.lua."""
+
+_OTHER_POD_TABLES = tuple(part for table in keys.POD_TABLES[1:] for part in (table, SAME_FIELDS))
 _QUEUE_SIZES = tuple(part for queue in keys.PodQueue for part in (queue.key, -1))
 
 
@@ -66,8 +70,8 @@ async def read(
         arguments += keys.objects(kind), -1
     for kind, wanted in by_kind.items():
         arguments += keys.objects(kind), len(wanted), *wanted
-    for table in keys.POD_TABLES if pod_keys else ():
-        arguments += table, len(pod_keys), *pod_keys
+    if pod_keys:
+        arguments += keys.POD_TABLES[0], len(pod_keys), *pod_keys, *_OTHER_POD_TABLES
     counted = _QUEUE_SIZES if count_pending else ()
     revision, sequence, now, sections = await connection.call("read", *arguments, *counted)
     pending = sum(sections.pop() for _ in counted[::2])
@@ -88,7 +92,7 @@ async def read(
             records.decode_binding(binding) if binding else None,
             records.decode_history(history) if history else None,
         )
-        for key, manifest, record, binding, history in zip(pod_keys, *tables, strict=True)
+        for key, manifest, record, binding, history in zip(pod_keys, *tables, strict=False)
         if manifest
     }
     return Reading(
