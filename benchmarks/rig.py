@@ -14,7 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.generated import Manifest, pod
-from moorage.client import Bound, Client, Pending
+from moorage.client import Bound, Client, Pending, Reference
 from moorage.local.cluster import LocalCluster
 
 ROLES = ("queue", "worker", "coordinator", "redis")
@@ -52,13 +52,13 @@ class Rig:
         """Has one tiny pod bound, which takes every service."""
         self.client.wait(self.client.apply([pod(f"probe-{next(self._probes)}", 1, 1)]))
 
-    def place(self, pods: list[Manifest]) -> Cost:
-        """From the first Apply until a watch has reported every pod bound."""
+    def place(self, pods: list[Manifest], may_fail: bool = False) -> Cost:
+        """From the first Apply until a watch has reported an outcome for every pod."""
         texts = list(map(json.dumps, pods))
         revision = self.client.list_objects("Namespace").revision
         with ThreadPoolExecutor(1) as watcher:
             before, start = self._cpu(), time.perf_counter()
-            heard = watcher.submit(self._hear_bound, revision, len(pods))
+            heard = watcher.submit(self._hear_outcomes, revision, len(pods), may_fail)
             self.client.apply(texts)
             heard.result()
             elapsed, after = time.perf_counter() - start, self._cpu()
@@ -68,6 +68,10 @@ class Rig:
             for role, ends in after.items()
         }
         return Cost(elapsed * scale, cpu)
+
+    def delete(self, pods: list[Manifest]) -> None:
+        self.client.delete(Reference("Pod", each["metadata"]["name"]) for each in pods)
+        self.probe()
 
     def memory(self) -> dict[str, list[float]]:
         """Resident MiB, in which libraries that processes share count for each of them."""
@@ -93,12 +97,12 @@ class Rig:
             for role, processes in self._processes.items()
         }
 
-    def _hear_bound(self, revision: int, count: int) -> None:
+    def _hear_outcomes(self, revision: int, count: int, may_fail: bool) -> None:
         with closing(self.client.watch(revision=revision)) as events:
             for event in events:
-                if isinstance(event.state, Pending):
+                if isinstance(event.state, Pending) and not may_fail:
                     raise RuntimeError(f"{event.name} got no node: {event.state.message}")
-                count -= isinstance(event.state, Bound)
+                count -= isinstance(event.state, Bound | Pending)
                 if not count:
                     return
 

@@ -89,8 +89,15 @@ async def test_a_pods_time_is_summed_over_the_shards_and_the_merge(
     own = {"plugin": "Costly", "extension_point": "Filter"}
     assert await cluster.metric(f"{PLUGINS}_count", **own) == 5
     assert await cluster.metric("scheduler_plugin_evaluation_total", **own) == 5
-    for total in (PLUGINS, POINTS, "scheduler_scheduling_algorithm_duration_seconds"):
-        assert await cluster.metric(f"{total}_sum") == pytest.approx(now[0] / 1e9), total
+    spent = pytest.approx(now[0] / 1e9)
+    assert await cluster.metric(f"{PLUGINS}_sum", **own) == spent
+    assert await cluster.metric("scheduler_scheduling_algorithm_duration_seconds_sum") == spent
+    # The compiled pass reads the real clock, for each of its plugins.
+    for point, plugin in (("Filter", "Fit"), ("Score", "Fit"), ("Score", "BalancedAllocation")):
+        compiled = {"plugin": f"NodeResources{plugin}", "extension_point": point}
+        assert await cluster.metric(f"{PLUGINS}_count", **compiled) == 6
+    in_plugins = await cluster.metric(f"{PLUGINS}_sum")
+    assert await cluster.metric(f"{POINTS}_sum") == pytest.approx(in_plugins)
 
 
 async def test_extension_points_are_timed_in_cycles_that_are_not_sampled(start_cluster):

@@ -66,7 +66,7 @@ def domain_limit(pods: DomainCounts, limit: int, above: Ints = _NO_DOMAINS) -> O
 def some_in_domains(each_of: Sequence[DomainCounts], may_be_first: bool) -> Operation:
     """Passes the nodes with such pods in all their domains, or with `may_be_first`, if none run."""
     rules = (part for pods in each_of for part in (pods.label.ids, pods.sums, pods, len(pods.sums)))
-    return Operation(SOME_IN_DOMAINS, [may_be_first, *rules])  # type: ignore[list-item]
+    return Operation(SOME_IN_DOMAINS, [may_be_first, *rules])
 
 
 def fit(line: int, amount: int, only_where_offered: bool = False) -> Operation:
@@ -87,7 +87,7 @@ def share_of_highest(raw: Ids, reverse: bool = False) -> Operation:
 def domain_sum(weighted: Sequence[tuple[DomainCounts, int]]) -> Operation:
     """Adds up the pods in a node's domains, and stretches the feasible sums from 0 to 100."""
     terms = (part for pods, weight in weighted for part in (pods.label.ids, pods.sums, weight))
-    return Operation(DOMAIN_SUM, [*terms])  # type: ignore[list-item]
+    return Operation(DOMAIN_SUM, [*terms])
 
 
 def spread(labelled: Mask, rules: Sequence[tuple[DomainCounts, bool, int]]) -> Operation:
