@@ -129,10 +129,8 @@ def measure(name: str, count: int, fair_sharing: bool) -> None:
         _await_admissions(client, count, set(_levels(_SHAPES[name])[-1]))
         seconds = time.perf_counter() - start
 
-        url = dict(cluster.wait_ready().metrics)["coordinator"]
         start = time.perf_counter()
-        with build_opener(ProxyHandler({})).open(url) as reply:
-            series = reply.read().count(b"\nkueue_")
+        series = _scrape(cluster).count(b"\nkueue_")
         scrape = time.perf_counter() - start
 
         listed = client.list_objects("Workload").objects
@@ -167,14 +165,26 @@ def reclaim(name: str, count: int) -> None:
         client.apply([_configuration(fair_sharing=True), *tree])
         client.apply([json.dumps(each) for each in borrowers])
         _await_admissions(client, count, set(queues))
-        start = time.perf_counter()
+        cpu, start = _coordinators_cpu(cluster), time.perf_counter()
         client.apply(owners)
         _await_admissions(client, len(owners), set(queues[::2]))
-        seconds = time.perf_counter() - start
+        seconds, cpu = time.perf_counter() - start, _coordinators_cpu(cluster) - cpu
     print(
         f"{name}: {len(owners):,} workloads took their quota back from {count:,} in "
-        f"{len(queues):,} queues in {seconds:.2f} s, {len(owners) / seconds:,.0f} a second"
+        f"{len(queues):,} queues in {seconds:.2f} s, {len(owners) / seconds:,.0f} a second; "
+        f"the coordinator used {cpu:.2f} s of CPU"
     )
+
+
+def _scrape(cluster: LocalCluster) -> bytes:
+    url = dict(cluster.wait_ready().metrics)["coordinator"]
+    with build_opener(ProxyHandler({})).open(url) as reply:
+        return bytes(reply.read())
+
+
+def _coordinators_cpu(cluster: LocalCluster) -> float:
+    after_name = _scrape(cluster).partition(b"\nprocess_cpu_seconds_total ")[2]
+    return float(after_name.partition(b"\n")[0])
 
 
 def _configuration(fair_sharing: bool) -> Manifest:

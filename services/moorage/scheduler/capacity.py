@@ -41,18 +41,23 @@ def evicts_below(unit: Unit, profiles: Profiles) -> int:
     return max(priorities, default=NOTHING_EVICTED)
 
 
-def slots_below(
-    cluster: Cluster, priority: int, rows: Ints | None = None, spares_queues: bool = False
-) -> Ints:
+def preemptible_by(unit: Unit, profiles: Profiles) -> Ints:
+    """The slots of the pods that the unit could preempt. Between queues, only quota evicts."""
+    cluster = profiles.cluster
+    slots = slots_below(cluster, evicts_below(unit, profiles))
+    if unit.gang and unit.gang.demand.queue:
+        slots = slots[~cluster.gangs.is_queued[cluster.assigned_pods.slots[slots, GANG]]]
+    return slots
+
+
+def slots_below(cluster: Cluster, priority: int, rows: Ints | None = None) -> Ints:
     """The slots of the pods of lower priority, on these nodes or on all."""
     table = cluster.assigned_pods.slots
     if not cluster.assigned_pods.any_below(priority):
         return np.empty(0, np.int64)
     if rows is not None:
-        slots = cluster.pods_by_row([]).below(rows, priority)
-    else:
-        slots = np.flatnonzero((table[:, PRIORITY] < priority) & (table[:, ROW] != NO_ROW))
-    return slots[~cluster.gangs.is_queued[table[slots, GANG]]] if spares_queues else slots
+        return cluster.pods_by_row([]).below(rows, priority)
+    return np.flatnonzero((table[:, PRIORITY] < priority) & (table[:, ROW] != NO_ROW))
 
 
 def replicas_by_node(

@@ -13,10 +13,9 @@ from moorage.framework.diagnosis import PreemptionCandidate
 from moorage.framework.outcomes import Failure, Placement
 from moorage.framework.profiles import PluginError
 from moorage.objects.shape import PodShape
-from moorage.scheduler.capacity import Capacity
+from moorage.scheduler.capacity import Capacity, preemptible_by
 from moorage.scheduler.likeness import models_of
 from moorage.scheduler.place import Miss, Placer
-from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.shortfall import lack_of, say_lack, shortfall
 from moorage.scheduler.topology.placing import DomainSearch
 from moorage.scheduler.unit import Unit, UnitPod

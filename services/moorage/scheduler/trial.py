@@ -7,9 +7,8 @@ import numpy as np
 from moorage.cluster.arrays import Ints
 from moorage.cluster.assigned_pods import ROW
 from moorage.framework.outcomes import Placement
-from moorage.scheduler.capacity import Capacity
+from moorage.scheduler.capacity import Capacity, preemptible_by
 from moorage.scheduler.place import Placer
-from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.search import NoRoom, place_unit
 from moorage.scheduler.unit import Unit
 

@@ -7,9 +7,8 @@ import numpy as np
 from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.assigned_pods import PRIORITY
 from moorage.framework.outcomes import Placement
-from moorage.scheduler.capacity import Capacity
+from moorage.scheduler.capacity import Capacity, preemptible_by
 from moorage.scheduler.place import Miss, Placer
-from moorage.scheduler.preemptible import preemptible_by
 from moorage.scheduler.topology.group import Group
 from moorage.scheduler.topology.packing import Packer
 from moorage.scheduler.unit import Unit, UnitPod
