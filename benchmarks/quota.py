@@ -193,11 +193,12 @@ def _configuration(fair_sharing: bool) -> Manifest:
 
 
 def _await_admissions(client: Client, count: int, queues: set[str]) -> None:
-    deadline = time.perf_counter() + _PATIENCE
+    """The leader answers each question itself, so they are asked ever less often."""
+    start = time.perf_counter()
     while sum(node.admitted for node in client.quota_tree() if node.name in queues) < count:
-        if time.perf_counter() > deadline:
+        if (waited := time.perf_counter() - start) > _PATIENCE:
             raise SystemExit(f"not all were admitted after {_PATIENCE} s")
-        time.sleep(0.05)
+        time.sleep(max(0.05, waited / 30))
 
 
 def main() -> None:

@@ -85,13 +85,13 @@ class CohortNode:
             node: CohortNode | None = self
             change *= sign
             while node and change:
-                before = node.used[flavor_resource]
-                node.used[flavor_resource] = before + change
-                if not before + change and flavor_resource not in node.subtree:
+                used = node.used
+                after = used[flavor_resource] = used.get(flavor_resource, 0) + change
+                if not after and flavor_resource not in node.subtree:
                     # A Workload that arrives admitted can name any flavor and resource.
-                    del node.used[flavor_resource]
-                if kept := node.kept.get(flavor_resource):
-                    change = max(0, before + change - kept) - max(0, before - kept)
+                    del used[flavor_resource]
+                if node.kept and (kept := node.kept.get(flavor_resource)):
+                    change = max(0, after - kept) - max(0, after - change - kept)
                 node = node.parent
 
     def free(self, flavor_resource: FlavorResource) -> int:
@@ -122,10 +122,8 @@ class CohortNode:
             node = node.parent
 
     def borrows(self, flavor_resources: Iterable[FlavorResource]) -> bool:
-        return any(
-            self.used[flavor_resource] > self.subtree[flavor_resource]
-            for flavor_resource in flavor_resources
-        )
+        used, subtree = self.used, self.subtree
+        return any(used.get(each, 0) > subtree.get(each, 0) for each in flavor_resources)
 
     def has_unused(self, amounts: Amounts) -> bool:
         """Whether that much is free without borrowing."""
@@ -153,10 +151,9 @@ class CohortNode:
             return False, 0.0
         borrowed: dict[str, int] = {}
         for flavor_resource, used in self.used.items():
-            if used > self.subtree[flavor_resource]:
-                borrowed[flavor_resource[1]] = (
-                    borrowed.get(flavor_resource[1], 0) + used - self.subtree[flavor_resource]
-                )
+            if (excess := used - self.subtree.get(flavor_resource, 0)) > 0:
+                resource = flavor_resource[1]
+                borrowed[resource] = borrowed.get(resource, 0) + excess
         if not borrowed:
             return False, 0.0
         lendable, weight = self.parent.lendable, self.weight or 1000
