@@ -12,7 +12,7 @@ ROUNDS, PODS_A_ROUND = 5, 400
 
 
 def run_in_turns() -> dict[tuple[str, int, int], list[Cost]]:
-    """The clusters take turns, so that drift hits them alike. The first round only warms them up."""
+    """The clusters take turns, so that drift hits them alike. The first round is a warm-up."""
     count, costs = ROUNDS * PODS_A_ROUND, {}
     pods = {
         "fails": no_room(0, count, random.Random(1)).pods,

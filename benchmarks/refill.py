@@ -35,7 +35,7 @@ def waiting_pods(rng: random.Random) -> list[Manifest]:
 
 
 async def refill(server: str, nodes: list[int]) -> tuple[list[float], list[str]]:
-    """Each slot's time from when its pod was due to finish, and the pods in the order of binding."""
+    """Each slot's time from when its pod was due to finish, and the pods as they were bound."""
     due, waited, bound = {}, [], []
     async with grpc.aio.insecure_channel(server) as channel:
         scheduler = SchedulerStub(channel)

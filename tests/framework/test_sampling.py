@@ -25,13 +25,16 @@ def pods(count, **fields):
 def record_sizes(monkeypatch, *methods):
     """The number of nodes in each call of some of CycleState's methods, by cluster."""
     calls = []
-    for name in methods:
 
-        def recording(self, nodes, *rest, original=getattr(CycleState, name), **options):
+    def recording(original):
+        def call(self, nodes, *rest, **options):
             calls.append((self.cluster, nodes.size))
             return original(self, nodes, *rest, **options)
 
-        monkeypatch.setattr(CycleState, name, recording)
+        return call
+
+    for name in methods:
+        monkeypatch.setattr(CycleState, name, recording(getattr(CycleState, name)))
     return calls
 
 

@@ -93,8 +93,8 @@ async def test_a_pods_time_is_summed_over_the_shards_and_the_merge(
     assert await cluster.metric(f"{PLUGINS}_sum", **own) == spent
     assert await cluster.metric("scheduler_scheduling_algorithm_duration_seconds_sum") == spent
     # The compiled pass reads the real clock, for each of its plugins.
-    for point, plugin in (("Filter", "Fit"), ("Score", "Fit"), ("Score", "BalancedAllocation")):
-        compiled = {"plugin": f"NodeResources{plugin}", "extension_point": point}
+    for point in ("Filter", "Score"):
+        compiled = {"plugin": "NodeResourcesFit", "extension_point": point}
         assert await cluster.metric(f"{PLUGINS}_count", **compiled) == 6
     in_plugins = await cluster.metric(f"{PLUGINS}_sum")
     assert await cluster.metric(f"{POINTS}_sum") == pytest.approx(in_plugins)

@@ -5,16 +5,20 @@ plugins' events can matter, and after one, it is enough to ask those plugins aga
 """
 
 import logging
+from array import array
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from moorage.cluster.arrays import Ints
+from moorage.cluster.arrays import Ints, Mask
 from moorage.cluster.changes import Change, Event
 from moorage.cluster.free import free_amounts
+from moorage.cluster.kernel import kernel
 from moorage.cluster.node_set import NodeSet
 from moorage.framework.cycle_state import CycleState
 from moorage.framework.diagnosis import PreFilterStatus
@@ -31,6 +35,8 @@ log = logging.getLogger(__name__)
 _MAX_CHANGES = 2048
 _MAX_COMPARISONS = 4_000_000
 _NEVER = np.iinfo(np.int64).max
+
+by_rank = attrgetter("rank")
 
 HintTimes = defaultdict[tuple[str, str, bool], list[int]]
 """Nanoseconds by plugin, event and answer."""
@@ -51,15 +57,12 @@ class BucketKey(NamedTuple):
 class ParkedGroup:
     """Like units, which all have a chance or none has."""
 
-    bucket: "Bucket | None"
-    """None for the units that are to be tried whatever their chances."""
+    bucket: "Bucket"
     key: Hashable = None
     variants: Sequence[Unit] = ()
     """One of its units, with each choice of flavors."""
     rejection: PreFilterStatus | None = None
     row: int = 0
-    seen: int = 0
-    """How many of the bucket's changes are known not to help."""
     units: list[Unit] = field(default_factory=list)
     """By rank."""
 
@@ -70,14 +73,21 @@ class Bucket:
     def __init__(self, key: BucketKey, plugins: dict[str, Plugin], profiles: Profiles) -> None:
         self.key = key
         self.groups: dict[Hashable, ParkedGroup] = {}
-        self.awake: set[ParkedGroup] = set()
-        """The groups that `sift` has not ruled out."""
+        self.units: list[Unit] = []
+        """Those of all groups, by rank."""
+        self.awake = 0
+        """How many groups `sift` has not ruled out."""
         self.changes: list[Change] = []
         self.needs_sifting = False
         self._plugins, self._profiles = plugins, profiles
-        self._by_row: list[ParkedGroup | None] = []
+        self._unit_rows = array("q")
+        """The row of each unit's group. Columns by row let a kernel go through all of them."""
         self._free_rows: list[int] = []
-        self._needs: Ints = np.full((4, len(key.resources)), _NEVER)
+        self._needs: Ints = np.zeros((4, len(key.resources)), np.int64)
+        self._seen: Ints = np.full(4, _NEVER)
+        """How many of the changes are known not to help."""
+        self._is_awake: Mask = np.zeros(4, np.bool_)
+        self._first: Unit | None = None
         self._dropped = self._lost = self._sifted = 0
         """Counts of changes: before those kept, dropped without being seen, and sifted."""
         self._scopes: dict[int, _Scope] = {}
@@ -86,26 +96,50 @@ class Bucket:
     def end(self) -> int:
         return self._dropped + len(self.changes)
 
-    def add(self, group: ParkedGroup, needs: Sequence[int]) -> None:
-        if not self._free_rows:
-            self._free_rows.append(len(self._by_row))
-            self._by_row.append(None)
-            if len(self._by_row) > len(self._needs):
-                self._needs = np.concatenate([self._needs, np.full_like(self._needs, _NEVER)])
-        group.row = self._free_rows.pop()
-        self.groups[group.key] = self._by_row[group.row] = group
-        self._needs[group.row] = needs
+    def add_group(self, group: ParkedGroup, needs: Sequence[int]) -> None:
+        group.row = self._free_rows.pop() if self._free_rows else len(self.groups)
+        if group.row == len(self._seen):
+            self._needs = np.concatenate([self._needs, np.zeros_like(self._needs)])
+            self._seen = np.concatenate([self._seen, np.full_like(self._seen, _NEVER)])
+            self._is_awake = np.concatenate([self._is_awake, np.zeros_like(self._is_awake)])
+        self.groups[group.key], self._needs[group.row] = group, needs
 
-    def remove(self, group: ParkedGroup) -> None:
-        del self.groups[group.key]
-        self._by_row[group.row], self._needs[group.row] = None, _NEVER
-        self._free_rows.append(group.row)
+    def add(self, unit: Unit, group: ParkedGroup) -> None:
+        """For a unit that has just failed, which speaks for its whole group."""
         self.rest(group)
+        insort(group.units, unit, key=by_rank)
+        at = bisect_left(self.units, unit.rank, key=by_rank)
+        self.units.insert(at, unit)
+        self._unit_rows.insert(at, group.row)
+
+    def remove(self, unit: Unit, group: ParkedGroup) -> None:
+        del group.units[place_in(group.units, unit)]
+        at, self._first = place_in(self.units, unit), None
+        del self.units[at], self._unit_rows[at]
+        if not group.units:
+            del self.groups[group.key]
+            self.rest(group)
+            self._seen[group.row] = _NEVER
+            self._free_rows.append(group.row)
+
+    def is_awake(self, group: ParkedGroup) -> bool:
+        return bool(self._is_awake[group.row])
+
+    def first(self) -> Unit:
+        """Of those that are awake, if any are."""
+        self._first = self._first or self.upcoming(1)[0]
+        return self._first
+
+    def upcoming(self, limit: int) -> list[Unit]:
+        """The first units of the groups that are awake."""
+        places = _first_awake(self._unit_rows, self._is_awake, min(limit, len(self.units)))
+        return [self.units[at] for at in places.tolist()]
 
     def rest(self, group: ParkedGroup) -> None:
         """Notes that no change so far helps the group."""
-        group.seen = self.end
-        self.awake.discard(group)
+        self._seen[group.row] = self.end
+        if self._is_awake[group.row]:
+            self._is_awake[group.row], self.awake, self._first = False, self.awake - 1, None
         self._trim()
 
     def show(self, changes: list[Change]) -> None:
@@ -118,24 +152,21 @@ class Bucket:
             self._dropped = self._lost = self.end - 1
             self.changes = self.changes[-1:]
 
-    def sift(self) -> list[ParkedGroup]:
-        """Rules out all groups that lack the resources on the changed nodes. Returns new others."""
-        before, self.needs_sifting, self._sifted = self.awake, False, self.end
-        rows = self._scope(0).widest_rows if self.changes else np.empty(0, np.int64)
-        passed = map(self._by_row.__getitem__, self._with_resources(rows).tolist())
-        found = [group for group in passed if group and group.seen < self._sifted]
-        self.awake = set(found)
+    def sift(self) -> None:
+        """Wakes all groups but those that lack the resources on the changed nodes."""
+        self.needs_sifting, self._sifted, self._first = False, self.end, None
+        self.awake = _sift(self._needs, self._seen, self._sifted, self._free(), self._is_awake)
         self._trim()
-        return [group for group in found if group not in before]
 
     def chance(self, group: ParkedGroup, hint_times: HintTimes, refresh: Refresh) -> Event | None:
         """The event that gives the group a chance as things stand, if one does."""
+        seen = self._seen.item(group.row)
         try:
             # Of lone replicas, only the first may hold room.
             is_lone = group.variants and group.variants[0].gang is None
             for unit in map(refresh, group.units[:1] if is_lone else group.variants):
                 for shape in dict.fromkeys(pod.shape for pod in unit.pods):
-                    cause, rows = self._scope(group.seen).for_pod(shape, hint_times)
+                    cause, rows = self._scope(seen).for_pod(shape, hint_times)
                     if cause is None:
                         continue
                     if self._holds_gang(unit) if unit.gang else self._passes(group, unit, rows):
@@ -154,17 +185,15 @@ class Bucket:
             self._scopes[seen] = _Scope(changes, self._plugins, seen < 0, self._profiles)
         return self._scopes[seen]
 
-    def _with_resources(self, rows: Ints | None) -> Ints:
-        cluster, needs = self._profiles.cluster, self._needs[: len(self._by_row)]
-        if not self.key.resources:
-            return np.arange(len(needs) if self.changes else 0)
+    def _free(self) -> Ints:
+        """A line for each node on which the changes may have helped, with what it has free."""
+        cluster, resources = self._profiles.cluster, self.key.resources
+        if not (self.changes and resources):
+            return np.zeros((1 if self.changes else 0, len(resources)), np.int64)
+        rows = self._scope(0).widest_rows
         gone = slots_below(cluster, self.key.evicts_below, rows)
-        free = free_amounts(cluster, self.key.resources, gone).T
-        free = free if rows is None else free[rows]
-        free = free[(free >= needs.min(axis=0)).all(axis=1)]
-        if free.size * len(needs) > _MAX_COMPARISONS:
-            free = free.max(axis=0, keepdims=True)
-        return np.flatnonzero((needs[:, None] <= free).all(axis=2).any(axis=1))
+        free = free_amounts(cluster, resources, gone).T
+        return np.ascontiguousarray(free if rows is None else free[rows])
 
     def _holds_gang(self, unit: Unit) -> bool:
         gone = slots_below(self._profiles.cluster, self.key.evicts_below)
@@ -265,3 +294,52 @@ def _widen(
             return cause, None
         more.add(change.node)
     return cause, names | more if more else names
+
+
+def place_in(units: list[Unit], unit: Unit) -> int:
+    """For a list that is sorted by rank."""
+    return units.index(unit, bisect_left(units, unit.rank, key=by_rank))
+
+
+@kernel("int64[:, ::1], Ints, int64, int64[:, ::1], Mask")
+def _sift(needs: Ints, seen: Ints, end: int, free: Ints, is_awake: Mask) -> int:
+    """Wakes the rows that have not seen all changes, and whose needs some line of `free` meets."""
+    resources, lines, awake = needs.shape[1], 0, 0
+    least, useful = np.full(resources, _NEVER), np.empty_like(free)
+    for row in range(len(needs)):
+        for at in range(resources if seen[row] < end else 0):
+            least[at] = min(least[at], needs[row, at])
+    for line in range(len(free)):
+        is_useful = True
+        for at in range(resources):
+            useful[lines, at] = free[line, at]
+            is_useful &= free[line, at] >= least[at]
+        lines += is_useful
+    if lines * needs.size > _MAX_COMPARISONS:
+        for line in range(1, lines):
+            for at in range(resources):
+                useful[0, at] = max(useful[0, at], useful[line, at])
+        lines = 1
+    for row in range(len(needs)):
+        fits = False
+        for line in range(lines if seen[row] < end else 0):
+            fits = True
+            for at in range(resources):
+                fits &= needs[row, at] <= useful[line, at]
+            if fits:
+                break
+        is_awake[row] = fits
+        awake += fits
+    return awake
+
+
+@kernel("Words, Mask, int64")
+def _first_awake(rows: Any, is_awake: Mask, limit: int) -> Ints:
+    places, found = np.empty(limit, np.int64), 0
+    for at in range(len(rows)):
+        if found == limit:
+            break
+        if is_awake[rows[at]]:
+            places[found] = at
+            found += 1
+    return places[:found]

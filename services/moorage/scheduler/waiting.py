@@ -4,8 +4,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count, islice, takewhile
-from operator import attrgetter
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from moorage.cluster.changes import Event
@@ -13,10 +12,17 @@ from moorage.framework.outcomes import Failure
 from moorage.framework.plugin import Plugin
 from moorage.framework.profiles import Profiles
 from moorage.framework.stopwatch import clock
-from moorage.quota.workload import Rank
 from moorage.scheduler.capacity import evicts_below
 from moorage.scheduler.gangs import Gang
-from moorage.scheduler.parked import Bucket, BucketKey, HintTimes, ParkedGroup, Refresh
+from moorage.scheduler.parked import (
+    Bucket,
+    BucketKey,
+    HintTimes,
+    ParkedGroup,
+    Refresh,
+    by_rank,
+    place_in,
+)
 from moorage.scheduler.unit import Unit
 
 TIMED_OUT, RECONFIGURED, BACKED_OFF = (
@@ -25,15 +31,13 @@ TIMED_OUT, RECONFIGURED, BACKED_OFF = (
     "BackoffComplete",
 )
 
-_rank = attrgetter("rank")
-
 
 class _Wait(NamedTuple):
     unit: Unit
     group: ParkedGroup | None
-    """None while it backs off."""
-    time: float
-    """When it was parked, or when its backoff ends."""
+    """None unless it is parked."""
+    time: float | None
+    """When it was parked, or when its backoff ends. None if it is due."""
 
 
 class WaitingUnits:
@@ -56,11 +60,9 @@ class WaitingUnits:
         self._places: dict[str, _Wait] = {}
         """By the unit's name, oldest first."""
         self._buckets: dict[BucketKey, Bucket] = {}
-        self._due = ParkedGroup(None)
+        self._due: list[Unit] = []
+        """Those that are to be tried whatever their chances, by rank."""
         self._backoffs: list[tuple[float, str]] = []
-        self._heap: list[tuple[Rank, int, ParkedGroup]] = []
-        """The first unit of each group that is awake. Entries go stale, and are skipped."""
-        self._entries = count()
         self._outdated: set[BucketKey] = set()
         """The buckets in which sifting again may rule out more, since room has been taken."""
         self._now = self._last_look = self._last_flush = 0.0
@@ -76,7 +78,7 @@ class WaitingUnits:
         """How many pods each plugin of each profile holds back."""
         counts: Counter[tuple[str, str]] = Counter()
         for key, bucket in self._buckets.items():
-            pods = sum(len(unit.pods) for group in bucket.groups.values() for unit in group.units)
+            pods = sum(len(unit.pods) for unit in bucket.units)
             counts.update({(plugin, key.profile): pods for plugin in key.rejected_by})
         return counts
 
@@ -109,20 +111,17 @@ class WaitingUnits:
         )
         if (group := bucket.groups.get(alike)) is None:
             group = ParkedGroup(bucket, alike, rejection=failure.rejection)
-            bucket.add(group, list(needs.values()))
+            bucket.add_group(group, list(needs.values()))
         group.variants = [unit] if variants is None else variants
-        bucket.rest(group)
-        insort(group.units, unit, key=_rank)
+        bucket.add(unit, group)
         self._places[unit.name] = _Wait(unit, group, self._now)
 
     def wake(self, unit: Unit, cause: str = "") -> None:
         """Has a unit tried at its turn, whatever its chances."""
         self.forget(unit.name)
         unit.woken_by = cause or unit.woken_by
-        insort(self._due.units, unit, key=_rank)
-        self._places[unit.name] = _Wait(unit, self._due, 0.0)
-        if self._due.units[0] is unit:
-            self._push(self._due)
+        insort(self._due, unit, key=by_rank)
+        self._places[unit.name] = _Wait(unit, None, None)
 
     def back_off(self, unit: Unit, until: float) -> None:
         self.forget(unit.name)
@@ -133,44 +132,39 @@ class WaitingUnits:
         if (place := self._places.pop(name, None)) is None:
             return
         unit, group, time = place
-        if group is None:
+        if group is not None:
+            group.bucket.remove(unit, group)
+            if not group.bucket.units:
+                del self._buckets[group.bucket.key]
+        elif time is None:
+            del self._due[place_in(self._due, unit)]
+        else:
             del self._backoffs[bisect_left(self._backoffs, (time, name))]
-            return
-        del group.units[bisect_left(group.units, unit.rank, key=_rank)]
-        if (bucket := group.bucket) and not group.units:
-            bucket.remove(group)
-            if not bucket.groups:
-                del self._buckets[bucket.key]
 
     def first(self) -> Unit | None:
         """The first unit that may have a chance. `has_chance` tells for sure."""
         self.show_changes()
+        first = self._due[0] if self._due else None
         for bucket in self._buckets.values():
-            for group in bucket.sift() if bucket.needs_sifting else ():
-                self._push(group)
-        while self._heap:
-            rank, _, group = self._heap[0]
-            if self._is_awake(group) and group.units[0].rank == rank:
-                return group.units[0]
-            heapq.heappop(self._heap)
-            if self._is_awake(group):
-                self._push(group)
-        return None
+            if bucket.needs_sifting:
+                bucket.sift()
+            if bucket.awake and (first is None or bucket.first().rank < first.rank):
+                first = bucket.first()
+        return first
 
     def upcoming(self, limit: int) -> list[Unit]:
         """`first`, and those that would follow it."""
         if self.first() is None:
             return []
-        awake = (entry for entry in self._heap if self._is_awake(entry[2]))
-        groups = {group: None for _, _, group in heapq.nsmallest(limit, awake)}
-        return list(islice(heapq.merge(*(group.units for group in groups), key=_rank), limit))
+        lines = [bucket.upcoming(limit) for bucket in self._buckets.values() if bucket.awake]
+        return list(islice(heapq.merge(self._due, *lines, key=by_rank), limit))
 
     def has_chance(self, unit: Unit, refresh: Refresh) -> bool:
         """For the `first` unit. Without one, it and its like stay parked until the next change."""
         group = self._places[unit.name].group
-        if group is None or (bucket := group.bucket) is None:
+        if group is None:
             return True
-        if group not in bucket.awake:
+        if not (bucket := group.bucket).is_awake(group):
             return False
         started, latest = clock(), bucket.changes[-1].event
         cause = bucket.chance(group, self.hint_times, refresh)
@@ -207,8 +201,8 @@ class WaitingUnits:
         if now - self._last_flush >= config.unschedulable_flush:
             # The safety net: units that have been parked for too long are tried whatever happened.
             self._last_flush, oldest = now, now - config.max_unschedulable
-            for place in list(takewhile(lambda place: place.time <= oldest, self._parked())):
-                self.wake(place.unit, TIMED_OUT)
+            for unit, _ in list(takewhile(lambda each: each[1] <= oldest, self._parked())):
+                self.wake(unit, TIMED_OUT)
 
     def end_backoffs(self, now: float) -> list[Gang]:
         """Returns the gangs among them, which must be reconciled before they are tried."""
@@ -223,8 +217,8 @@ class WaitingUnits:
         return gangs
 
     def wake_parked(self, cause: str) -> None:
-        for place in self._parked():
-            self.wake(place.unit, cause)
+        for unit, _ in self._parked():
+            self.wake(unit, cause)
 
     def configure(self, profiles: Profiles) -> None:
         self.wake_parked(RECONFIGURED)
@@ -243,14 +237,9 @@ class WaitingUnits:
             for bucket in self._buckets.values():
                 bucket.show(changes)
 
-    def _parked(self) -> list[_Wait]:
-        return [place for place in self._places.values() if place.group and place.group.bucket]
-
-    def _is_awake(self, group: ParkedGroup) -> bool:
-        return bool(group.units) and (group.bucket is None or group in group.bucket.awake)
-
-    def _push(self, group: ParkedGroup) -> None:
-        heapq.heappush(self._heap, (group.units[0].rank, next(self._entries), group))
+    def _parked(self) -> list[tuple[Unit, float]]:
+        """Each with the time since which it is, oldest first."""
+        return [(unit, time or 0.0) for unit, group, time in self._places.values() if group]
 
     def _plugins(self, unit: Unit, failure: Failure) -> dict[str, Plugin]:
         """A reservation can outlast the profile or the plugin that ends up refusing it."""
