@@ -3,7 +3,7 @@ BIN := .venv/bin
 SEED ?= 1
 FAULTS ?= 200
 SEEDS ?= 10000
-BENCH ?= versus costs workers growth full steady latency sampling parked quota queued gang packing \
+BENCH ?= versus costs workers growth full crowding refill steady latency sampling parked quota queued gang packing \
 	stalls kubernetes bridge console
 PROGRAMS := redis-server jaeger prometheus grpcurl docker-compose etcd \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3

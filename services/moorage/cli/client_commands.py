@@ -185,12 +185,13 @@ def explain(
     """Show where a pod or job would go, or why it waits."""
     from moorage.cli.targets import names_kind
     from moorage.cli.views.explanation import explain_pods
-    from moorage.cli.views.workloads import WORKLOAD_KINDS, explain_workloads
+    from moorage.cli.views.workloads import explain_workloads
+    from moorage.objects.jobs import GANG_KINDS
 
     if bool(pods) == bool(files):
         raise typer.BadParameter(f"give either a stored pod's name or -f; {_ONE_FILE_EACH}")
     with server.connect() as client:
-        if pods and names_kind(pods, WORKLOAD_KINDS):
+        if pods and names_kind(pods, GANG_KINDS):
             explain_workloads(client, pods, namespace or "default", output, node)
         else:
             explain_pods(client, pods or [], files or [], namespace, output, node)

@@ -11,10 +11,9 @@ from moorage.scheduler.state import SchedulerState
 from moorage.store import keys, log
 from moorage.store.applier import Decoded
 from moorage.store.connection import Connection
-from moorage.store.intake import load_stored
 from moorage.store.log import Entry
 from moorage.store.mirror import Mirror
-from moorage.store.reading import PAGE, read_tombstones
+from moorage.store.reading import PAGE, load_stored, read_tombstones
 from moorage.store.records import LogChange, ObjectChange, PodChange, PodRecord, StoredObject
 from moorage.store.writing import KINDS_WITH_PODS
 

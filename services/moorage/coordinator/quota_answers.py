@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from moorage.coordinator.leader import Leader
 from moorage.objects.held_room import HeldRoom
-from moorage.objects.jobs import JOB_KINDS, gang_kind
+from moorage.objects.jobs import GANG_KINDS, JOB_KINDS, gang_kind
 from moorage.objects.kueue import Workload
 from moorage.objects.run_times import NEVER
 from moorage.objects.suspension import is_paused
@@ -132,7 +132,7 @@ def _why_stopped(node: CohortNode) -> str:
 
 def explain_workload(state: SchedulerState, kind: str, key: str) -> pb.ExplainWorkloadResponse:
     quota = state.quota
-    if kind not in (*JOB_KINDS, "PodGroup", "NativePodGroup"):
+    if kind not in GANG_KINDS:
         raise Refused(StatusCode.INVALID_ARGUMENT, f"a {kind} is not a Workload, Job or PodGroup")
     if not state.admits and (given := _kueues_workload(state, kind, key)):
         return _explain_beneath_kueue(state, given)

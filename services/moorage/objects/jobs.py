@@ -203,6 +203,7 @@ JOB_KINDS = {
     "Workload": JobKind(_workload_parts, (), lambda _: False),
 }
 OPERATOR_KINDS = tuple(kind for kind in JOB_KINDS if kind not in ("Job", "Workload"))
+GANG_KINDS = (*JOB_KINDS, "PodGroup", "NativePodGroup")
 SUSPENDABLE_KINDS = tuple(kind for kind, row in JOB_KINDS.items() if row.suspend)
 
 

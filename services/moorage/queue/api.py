@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import msgspec
-from grpc import StatusCode
 from msgspec.structs import replace
 
 from moorage.controllers import template_pod
@@ -13,23 +13,24 @@ from moorage.controllers.jobs import pods_at_work
 from moorage.objects.controllers import Controller, Job
 from moorage.objects.errors import InvalidInput, InvalidObject
 from moorage.objects.gangs import membership_of
-from moorage.objects.jobs import JOB_KINDS
+from moorage.objects.jobs import GANG_KINDS
 from moorage.objects.kinds import KINDS, key_of
 from moorage.objects.pod import Pod
 from moorage.objects.selectors import parse_selector
 from moorage.objects.shape import encode_shape, shape_of
 from moorage.queue.decoding import checked_namespace, item_of, items_of, key_for, require_few
+from moorage.queue.leader_link import LeaderLink
 from moorage.queue.log_tail import LogTail
 from moorage.queue.reads import Reads, not_found
 from moorage.queue.views import LISTED_MESSAGE
 from moorage.queue.watching import outcome_of, watch
 from moorage.runtime.host import Host
-from moorage.runtime.rpc import Channels, Refused, answering, handler
-from moorage.store import intake, presence
+from moorage.runtime.rpc import answering, handler
+from moorage.store import intake
 from moorage.store.decode_cache import DecodeCache
 from moorage.store.keys import PodQueue
 from moorage.store.pacing import paced
-from moorage.store.reading import read
+from moorage.store.reading import load_stored, read
 from moorage.telemetry.forcing import ALWAYS, request_in
 from moorage.telemetry.queue_metrics import incoming_pods
 from moorage.v1 import scheduler_pb2 as pb
@@ -43,13 +44,12 @@ _ACTIONS = {
 }
 _POD_EVENTS = {"created": "PodAdd", "configured": "UnscheduledPodUpdate"}
 _MAX_WARNINGS = 100
-_GANG_KINDS = (*JOB_KINDS, "PodGroup", "NativePodGroup")
 
 
 class Api(Reads):
-    def __init__(self, host: Host, tail: LogTail) -> None:
+    def __init__(self, host: Host, tail: LogTail, leader: LeaderLink) -> None:
         super().__init__(host.store, host.settings.jaeger_url)
-        self.coordinators = Channels()
+        self._coordinator = partial(leader.stub, CoordinatorStub)
         self._tail = tail
         self._decode_cache = DecodeCache()
         self._incoming = incoming_pods(host.metrics)
@@ -146,8 +146,8 @@ class Api(Reads):
             raise not_found(kind, question.key)
         question.owner.kind = kind
         question.owner.namespace, _, question.owner.name = question.key.rpartition("/")
-        subject = intake.load_stored(kind, stored) if kind in KINDS else None
-        if isinstance(subject, Controller) or kind not in _GANG_KINDS:
+        subject = load_stored(kind, stored) if kind in KINDS else None
+        if isinstance(subject, Controller) or kind not in GANG_KINDS:
             await self._ask_about(subject, question)
         return await (await self._coordinator()).Explain(question)
 
@@ -160,13 +160,6 @@ class Api(Reads):
             if isinstance(subject, Job) and joins.kind == "Job":
                 joins = replace(joins, size=pods_at_work(subject, 0, 0))
             question.membership = msgspec.json.encode(joins)
-
-    async def _coordinator(self) -> Any:
-        address = await presence.leader(self._store)
-        if address is None:
-            raise Refused(StatusCode.UNAVAILABLE, "no coordinator leads")
-        await self.coordinators.keep_only({address})
-        return self.coordinators.stub(address, CoordinatorStub)
 
 
 def _pod_for(subject: object) -> Pod:

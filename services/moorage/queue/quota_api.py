@@ -1,15 +1,14 @@
 """The public API for quota, which the leading coordinator answers, but for estimates."""
 
+from functools import partial
 from typing import Any
-
-from grpc import StatusCode
 
 from moorage.objects.errors import InvalidInput
 from moorage.queue.decoding import key_for
+from moorage.queue.leader_link import LeaderLink
 from moorage.runtime.estimator import Estimator, Source
 from moorage.runtime.host import Host
-from moorage.runtime.rpc import Channels, Refused, handler
-from moorage.store import presence
+from moorage.runtime.rpc import handler
 from moorage.v1 import quota_pb2 as pb
 from moorage.v1.quota_pb2_grpc import QuotaStub
 
@@ -17,10 +16,9 @@ _MOST_ESTIMATES = 1000
 
 
 class QuotaApi:
-    def __init__(self, host: Host) -> None:
-        self.coordinators, settings = Channels(), host.settings
+    def __init__(self, host: Host, leader: LeaderLink) -> None:
+        self._coordinator, settings = partial(leader.stub, QuotaStub), host.settings
         self.estimator = Estimator(Source(settings.redis, settings.prefix, settings.seed))
-        self._store = host.store
 
     @handler
     async def GetTree(self, request: pb.GetTreeRequest) -> Any:
@@ -45,10 +43,3 @@ class QuotaApi:
         for reference in request.workloads:
             reference.kind = reference.kind or "Workload"
         return await self.estimator.estimate(list(map(key_for, request.workloads)))
-
-    async def _coordinator(self) -> Any:
-        address = await presence.leader(self._store)
-        if address is None:
-            raise Refused(StatusCode.UNAVAILABLE, "no coordinator leads")
-        await self.coordinators.keep_only({address})
-        return self.coordinators.stub(address, QuotaStub)

@@ -2,6 +2,7 @@
 
 from moorage.queue.api import Api
 from moorage.queue.dispatcher import Dispatcher
+from moorage.queue.leader_link import LeaderLink
 from moorage.queue.log_tail import LogTail
 from moorage.queue.maintenance_api import MaintenanceApi
 from moorage.queue.mirror_api import MirrorApi
@@ -26,8 +27,9 @@ class QueueService:
     def __init__(self, host: Host) -> None:
         self._tail = LogTail(host.store)
         self._dispatcher = Dispatcher(host.store)
-        self._api = Api(host, self._tail)
-        self._quota = QuotaApi(host)
+        self._leader = LeaderLink(host.store)
+        self._api = Api(host, self._tail, self._leader)
+        self._quota = QuotaApi(host, self._leader)
         self._maintenance = MaintenanceApi(host)
         add_MaintenanceServicer_to_server(self._maintenance, host.server)  # type: ignore[arg-type]
         add_QuotaServicer_to_server(self._quota, host.server)  # type: ignore[arg-type]
@@ -41,6 +43,5 @@ class QueueService:
         finally:
             await self._quota.estimator.close()
             await self._dispatcher.workers.keep_only(set())
-            await self._api.coordinators.keep_only(set())
-            await self._quota.coordinators.keep_only(set())
+            await self._leader.close()
             await self._maintenance.services.keep_only(set())

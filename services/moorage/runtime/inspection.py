@@ -19,8 +19,7 @@ from moorage.runtime.rpc import Refused, answering, handler
 from moorage.store import keys, records
 from moorage.store.audit import STEP, LaterChanges, Step, steps_of
 from moorage.store.configuration import CONFIG_KEY, CONFIG_KIND, decode_config
-from moorage.store.intake import load_stored
-from moorage.store.reading import read_fields
+from moorage.store.reading import load_stored, read_fields
 from moorage.v1 import inspection_pb2 as pb
 from moorage.v1.inspection_pb2_grpc import add_InspectionServicer_to_server
 from moorage.v1.maintenance_pb2 import CheckRequest, CheckResponse

@@ -8,10 +8,9 @@ import msgspec
 from moorage.objects.kinds import KINDS
 from moorage.store import keys, log, records
 from moorage.store.connection import Connection, awaiting_redis
-from moorage.store.intake import load_stored
 from moorage.store.keys import PodQueue
 from moorage.store.log import Position
-from moorage.store.reading import read_fields
+from moorage.store.reading import load_stored, read_fields
 from moorage.store.records import LogChange, PodChange
 
 STEP = 250

@@ -22,10 +22,10 @@ from moorage.objects.pod import Pod
 from moorage.store import keys, records, transitions, writing
 from moorage.store.connection import Connection
 from moorage.store.errors import StoreFull
-from moorage.store.intake import load_stored, without_derived_status
+from moorage.store.intake import without_derived_status
 from moorage.store.mirror import Mirror, Term, read_in_term
 from moorage.store.pacing import paced
-from moorage.store.reading import StoredPod
+from moorage.store.reading import StoredPod, load_stored
 from moorage.store.writing import Eligibility
 
 _ASSUMED_KINDS = ("PersistentVolume", "PersistentVolumeClaim", "PodDisruptionBudget")

@@ -1,3 +1,6 @@
+"""What the store raises."""
+
+
 class StoreError(Exception):
     """Redis did not do what was asked. After a write, it is not known whether it happened."""
 

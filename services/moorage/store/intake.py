@@ -40,7 +40,7 @@ from moorage.store.errors import StoreError
 from moorage.store.mirror import MIRROR_REFERENCE, mirror_in
 from moorage.store.namespace_policies import POLICY_KINDS, NamespacePolicies
 from moorage.store.pacing import paced
-from moorage.store.reading import Reading, StoredPod, read
+from moorage.store.reading import Reading, StoredPod, load_stored, read
 from moorage.store.records import PodChange
 from moorage.store.transaction import Transaction
 from moorage.store.updating import updated
@@ -179,10 +179,6 @@ async def admitted(connection: Connection, pod: Pod) -> Pod:
     reading = await read(connection, [], whole_kinds=_WHOLE)
     policies = NamespacePolicies(reading.whole_kinds[len(_CLASSES) :], [], by_controller=False)
     return admission.admit(policies.with_defaults(_named(pod)), *_classes(reading, []))
-
-
-def load_stored(kind: str, stored: bytes) -> Object:
-    return load(kind, bytes(records.decode_stored(stored).manifest))
 
 
 def stamped(obj: Named, now: float) -> Named:

@@ -12,9 +12,9 @@ from moorage.objects.pod import Pod
 from moorage.objects.resource_policy import LimitRange, ResourceQuota
 from moorage.objects.resource_quotas import Charge, Charged, QuotaBalance, charge_of
 from moorage.objects.storage import PersistentVolumeClaim, StorageClass, default_class_among
-from moorage.store import keys, log, records
+from moorage.store import keys, log
 from moorage.store.connection import Connection
-from moorage.store.reading import PAGE, read
+from moorage.store.reading import PAGE, load_stored, read
 
 POLICY_KINDS = (LimitRange.__name__, ResourceQuota.__name__)
 _CLAIM = PersistentVolumeClaim.__name__
@@ -93,7 +93,7 @@ async def _scan(connection: Connection, namespace: str, default_class: str) -> N
             usage.charge(("Pod", key), _charge(load("Pod", manifest), usage))
     async for page in log.pages(connection, keys.objects(_CLAIM), namespace):
         for key, stored in page.items():
-            usage.charge((_CLAIM, key), _charge(_loaded(_CLAIM, stored), usage))
+            usage.charge((_CLAIM, key), _charge(load_stored(_CLAIM, stored), usage))
     return usage
 
 
@@ -103,7 +103,7 @@ async def _refresh(connection: Connection, usage: NamespaceUsage) -> None:
         reading = await read(connection, page := stale[start : start + PAGE])
         found: dict[tuple[str, str], Object] = {
             **{("Pod", key): pod.load() for key, pod in reading.pods.items()},
-            **{ref: _loaded(_CLAIM, stored) for ref, stored in reading.objects.items()},
+            **{ref: load_stored(_CLAIM, stored) for ref, stored in reading.objects.items()},
         }
         for ref in page:
             usage.charge(ref, _charge(found.get(ref), usage))
@@ -114,8 +114,4 @@ def _charge(obj: Object | None, usage: NamespaceUsage) -> Charge | None:
     return charge_of(obj, usage.default_class) if isinstance(obj, Charged) else None
 
 
-def _loaded(kind: str, stored: bytes) -> Object:
-    return load(kind, bytes(records.decode_stored(stored).manifest))
-
-
-_cached = lru_cache(maxsize=8192)(_loaded)
+_cached = lru_cache(maxsize=8192)(load_stored)

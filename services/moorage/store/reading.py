@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 from msgspec.structs import replace
 
 from moorage.objects.decode import load
+from moorage.objects.meta import Object
 from moorage.objects.pod import Pod
 from moorage.store import keys, records
 from moorage.store.connection import Connection
@@ -51,6 +52,11 @@ class Reading(NamedTuple):
     whole_kinds: list[list[bytes]]
     pending: int
     """The pods in all queues, if they were counted."""
+
+
+def load_stored(kind: str, stored: bytes) -> Object:
+    """Decodes one of a Reading's `objects`."""
+    return load(kind, bytes(records.decode_stored(stored).manifest))
 
 
 async def read(

@@ -10,12 +10,10 @@ from moorage.cli.views.times import expected_starts, show_held_nodes, show_start
 from moorage.client import Client, InvalidRequest, Outlook, Shortage, WorkloadExplanation
 from moorage.objects.errors import InvalidInput
 from moorage.objects.gangs import QUEUE_LABEL
-from moorage.objects.jobs import JOB_KINDS
+from moorage.objects.jobs import GANG_KINDS, JOB_KINDS
 from moorage.objects.kueue import Workload
 from moorage.objects.quantity import format_amount
 from moorage.wording import some
-
-WORKLOAD_KINDS = (*JOB_KINDS, "PodGroup", "NativePodGroup")
 
 _STYLES = {"Admitted": "good", "Waiting": "attention"}
 
@@ -24,7 +22,7 @@ def explain_workloads(
     client: Client, words: list[str], namespace: str, output: str, node: str = ""
 ) -> None:
     references = Targets(words, namespace, all_namespaces=False, selector="").named
-    if others := [each.kind for each in references if each.kind not in WORKLOAD_KINDS]:
+    if others := [each.kind for each in references if each.kind not in GANG_KINDS]:
         raise InvalidInput(f"a {others[0]} cannot be explained together with workloads")
     try:
         explanations = [client.explain_workload(reference) for reference in references]
