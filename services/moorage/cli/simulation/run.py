@@ -19,7 +19,7 @@ from moorage.cli.simulation.why import explain_pending
 from moorage.cli.simulation.workloads import final_workloads
 from moorage.cli.terminal import Styled, note, print_remarks, print_warnings
 from moorage.client import Client, Reference
-from moorage.local.cluster import LocalCluster, LocalClusterError
+from moorage.local.cluster import Addresses, LocalCluster, LocalClusterError
 from moorage.objects.errors import InvalidInput
 
 _QUESTION_TIMEOUT = 300.0
@@ -49,7 +49,8 @@ def run_simulation(
     gc.enable()
     print_remarks(plan.skipped, plan.warnings)
 
-    simulation = _Simulation(cluster, plan)
+    # The services may have a line to print as they start, so the bar comes after them.
+    simulation = _Simulation(cluster, cluster.wait_ready(), plan)
     with _progress(lambda: simulation.position(), shown=output != "json"):
         result = simulation.run(explain=explain, why=why)
     if metrics:
@@ -72,16 +73,15 @@ def _progress(position: Callable[[], Position], *, shown: bool) -> AbstractConte
 
 
 class _Simulation:
-    def __init__(self, cluster: LocalCluster, plan: SimulationPlan) -> None:
-        self.position: Callable[[], Position] = lambda: ("Starting the services", 0, 0)
-        self._cluster = cluster
+    def __init__(self, cluster: LocalCluster, addresses: Addresses, plan: SimulationPlan) -> None:
+        self.position: Callable[[], Position] = lambda: ("Connecting", 0, 0)
+        self._cluster, self._addresses = cluster, addresses
         self._plan = plan
 
     def run(self, *, explain: bool, why: bool) -> Result:
-        addresses = self._cluster.wait_ready()
-        player = Player(addresses)
+        server, player = self._addresses.server, Player(self._addresses)
         threading.Thread(target=self._abort_on_failure, args=[player], daemon=True).start()
-        with player, Client(addresses.server, timeout=_QUESTION_TIMEOUT) as client:
+        with player, Client(server, timeout=_QUESTION_TIMEOUT) as client:
             play = player.load if explain else player.play
             if self._plan.configuration:
                 play(self._plan.configuration)
