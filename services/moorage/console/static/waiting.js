@@ -6,7 +6,7 @@ import { badge, empty, heading, link, table, tile, waiterLink } from "./parts.js
 import { changed, queryOf } from "./route.js";
 
 const CAUSES = {
-  "No room": "The nodes that suit them are taken",
+  "No room": "No node has enough free",
   "No matching node": "Labels or taints rule out every node",
   "No quota": "Their queue has too little left",
   "In line": "Others go first",
