@@ -22,9 +22,9 @@ BRIDGE_ACCOUNT = "moorage-bridge"
 _UNWANTED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
 
 
-def eventually(check, what="the condition"):
+def eventually(check, what="the condition", seconds=PATIENCE_SECONDS):
     """The first true result of `check`, asked less and less often to spare the server."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.02
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (result := check()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(pause)
@@ -53,6 +53,9 @@ class ControlPlane:
         self.certificate = folder / "apiserver.crt"
         self._key = folder / "apiserver.key"
         self._apiserver_flags = apiserver_flags
+        # An earlier control plane may have left much data, which both programs read as they start.
+        self._has_data = (folder / "etcd").exists()
+        self._start_seconds = PATIENCE_SECONDS * (10 if self._has_data else 1)
 
     def __enter__(self):
         for program in ("etcd", "kube-apiserver", "kubectl", "openssl"):
@@ -184,7 +187,7 @@ class ControlPlane:
             f"--disable-admission-plugins={_UNWANTED_ADMISSION}",
             *self._apiserver_flags,
         )
-        eventually(self._is_ready, "kube-apiserver")
+        eventually(self._is_ready, "kube-apiserver", self._start_seconds)
 
     def restart_apiserver(self):
         self.stop("apiserver")
@@ -272,6 +275,17 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
         )
+        if self._has_data:
+            # The API server waits only 20 s for it.
+            eventually(self._etcd_serves, "etcd", self._start_seconds)
+
+    def _etcd_serves(self):
+        assert self.processes["etcd"].poll() is None, f"etcd ended:\n{self.log('etcd')[-2000:]}"
+        try:
+            with self.opener.open(f"http://{self.etcd_address}/health", timeout=1):
+                return True
+        except OSError:
+            return False
 
     def _is_ready(self):
         for name in ("etcd", "apiserver"):
