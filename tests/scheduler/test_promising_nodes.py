@@ -60,5 +60,17 @@ async def test_the_same_nodes_and_victims_are_chosen(seed, monkeypatch):
     assert outcomes[0] == outcomes[1] and len(outcomes[0][1]) > 10
 
 
+async def test_a_few_nodes_suffice_when_victims_started_at_very_different_times(monkeypatch):
+    draw, cluster, over_all_nodes = random.Random(1), LocalCluster(shards=0), []
+    monkeypatch.setattr(plugin, "_PROMISING", (6,))
+    monkeypatch.setattr(plugin.DefaultPreemption, "at_best", lambda *_: over_all_nodes.append(1))
+    places = draw.sample(range(800), 800)
+    running = [m.pod(f"old{at}", 1, node=f"n{at // 8}", priority=at % 2) for at in places]
+    await cluster.lead()
+    await cluster.schedule(*(m.node(f"n{n}", 8) for n in range(100)), *running)
+    await cluster.schedule(*(m.pod(f"new{n}", 2 + n % 3, priority=9) for n in range(15)))
+    assert len(cluster.victims()) == 45 and not over_all_nodes
+
+
 _ARGS = {"name": "DefaultPreemption", "args": {"neverBreakDisruptionBudgets": True}}
 STRICT = {"profiles": [{"pluginConfig": [_ARGS]}]}

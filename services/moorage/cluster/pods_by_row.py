@@ -5,14 +5,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from moorage.cluster.arrays import Ids, Ints
-from moorage.cluster.assigned_pods import NO_ROW, PRIORITY, ROW, START
+from moorage.cluster.assigned_pods import GANG, NO_ROW, PRIORITY, ROW, START
+from moorage.cluster.gangs import NO_GANG
 from moorage.cluster.kernel import kernel
 
 if TYPE_CHECKING:
     from moorage.cluster.state import Cluster
 
 NO_PRIORITY = 2**62
+FEW = 4
+"""How many of a node's largest or latest pods are told apart."""
+FIRST_AMOUNT = 1 + FEW
 _MOST_RESOURCES = 16
+
+Few = tuple[int, int, int, int]
+"""The largest first."""
 
 
 class PodsByRow:
@@ -56,8 +63,8 @@ class PodsByRow:
         self.slots[rows, np.arange(len(used)) - np.searchsorted(rows, rows)] = used
         self.amounts: Ints = np.zeros((len(resources), len(table) + len(table) // 4 + 64), np.int64)
         """By resource and slot."""
-        self.lowest: Ints = np.zeros((2 + len(resources), size), np.int64)
-        """Of each row's pods of the lowest priority: that priority, their latest start, and the
+        self.lowest: Ints = np.zeros((FIRST_AMOUNT + len(resources), size), np.int64)
+        """Of each row's pods of the lowest priority: that priority, their `latest_starts`, and the
         most that one of them holds of each resource.
         """
         self._sum_up(np.arange(size), used)
@@ -94,17 +101,48 @@ def _below(by_row: Ids, counts: Ints, table: Ints, rows: Ints, priority: int) ->
     return found[:size]
 
 
+@kernel()
+def keep_largest(few: Few, value: int) -> Few:
+    first, second, third, fourth = few
+    return (
+        max(first, value),
+        max(second, min(first, value)),
+        max(third, min(second, value)),
+        max(fourth, min(third, value)),
+    )
+
+
+@kernel()
+def latest_starts(slots: Ids, table: Ints, top: int) -> Few:
+    """How late the most important victim can have started, if 1, 2, 3 or more have priority `top`.
+
+    That is the one that started first. A gang can come before it, and then only the latest start
+    of all is a limit.
+    """
+    latest, has_gangs = -NO_PRIORITY, False
+    starts = latest, latest, latest, latest
+    for slot in slots:
+        if table[slot, PRIORITY] == top:
+            starts = keep_largest(starts, table[slot, START])
+        if table[slot, PRIORITY] <= top:
+            latest = max(latest, table[slot, START])
+            has_gangs |= table[slot, GANG] != NO_GANG
+    return (latest, latest, latest, latest) if has_gangs else starts
+
+
 @kernel("int64[:, ::1], int32[:, ::1], Ints, int64[:, ::1], int64[:, ::1], Ints")
 def _sum_up(
     lowest: Ints, by_row: Ids, counts: Ints, amounts: Ints, table: Ints, rows: Ints
 ) -> None:
     for row in rows:
-        lowest[0, row] = NO_PRIORITY
-        for slot in by_row[row, : counts[row]]:
-            if table[slot, PRIORITY] < lowest[0, row]:
-                lowest[0, row], lowest[1, row] = table[slot, PRIORITY], table[slot, START]
-                lowest[2:, row] = 0
-            if table[slot, PRIORITY] == lowest[0, row]:
-                lowest[1, row] = max(lowest[1, row], table[slot, START])
-                for at in range(len(amounts)):
-                    lowest[2 + at, row] = max(lowest[2 + at, row], amounts[at, slot])
+        slots, priority = by_row[row, : counts[row]], NO_PRIORITY
+        for slot in slots:
+            priority = min(priority, table[slot, PRIORITY])
+        lowest[0, row], starts = priority, latest_starts(slots, table, priority)
+        for at in range(FEW):
+            lowest[1 + at, row] = starts[at]
+        for at in range(len(amounts)):
+            most = 0
+            for slot in slots:
+                most = max(most, amounts[at, slot] if table[slot, PRIORITY] == priority else 0)
+            lowest[FIRST_AMOUNT + at, row] = most

@@ -299,5 +299,5 @@ class Cycles:
         if batch.listed:
             best = int(math.sqrt(_CYCLE_COST / max(plan.listed / len(batch.listed), 1)))
             tried = len(batch.taken) - plan.untried + offered_and_tried
-            after_cut = 2 * (tried if plan.untried else self._batch_size)
+            after_cut = tried + tried // 4 if plan.untried else 2 * self._batch_size
             self._batch_size = min(max(min(best, after_cut), _SMALLEST_BATCH), self._max_batch)

@@ -23,7 +23,7 @@ class InProcessCluster:
     """
 
     def __init__(
-        self, shards: int = 1, seed: int = 0, max_batch: int = 512, now: float = 0.0
+        self, shards: int = 1, seed: int = 0, max_batch: int = 1024, now: float = 0.0
     ) -> None:
         self.now, self.makes_lists = now, shards > 0
         self.store = MemoryConnection(lambda: self.now)

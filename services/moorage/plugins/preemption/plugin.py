@@ -32,8 +32,8 @@ NO_VICTIMS = "No preemption victims found for incoming pod"
 OVER_BUDGET = "Preemption would break a PodDisruptionBudget"
 OUTRANKED = "Preemption would evict a gang with a pod whose priority is not lower"
 SHIELDED = "Pods of lower priority stay, because their gang has a pod whose priority is not lower."
-_PROMISING = 6, 96
-"""On how many nodes it chooses victims at first and next, before it does so on all."""
+_PROMISING = 6, 48, 384
+"""On how many nodes it chooses victims in each round, before it does so on all."""
 
 
 class DefaultPreemptionArgs(Arguments, frozen=True, kw_only=True):
