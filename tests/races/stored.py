@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from moorage.objects.gangs import GROUP_LABEL, GROUP_SIZE_ANNOTATION, POD_GROUP_LABEL, QUEUE_LABEL
-from moorage.objects.run_times import BACKFILL_ANNOTATION
+from moorage.objects.run_times import BACKFILL_ANNOTATION, LIMIT_LABEL
 from moorage.objects.scalars import seconds_of
 from moorage.objects.topology import REQUIRED
 from moorage.store import keys, records
@@ -132,6 +132,10 @@ class Stored:
         own = holds.get(pod.gang or pod.key.partition("/")[2])
         if workload := pod.queue and self.workloads().get(pod.gang):
             limit = time_left(workload)
+        elif pod.queue:
+            # Its Workload is made in the step that admits it.
+            job = self.objects["Job"].get(pod.gang)
+            limit = int((job["metadata"]["labels"] if job else pod.labels).get(LIMIT_LABEL, 0))
         return [
             hold
             for hold in holds.values()

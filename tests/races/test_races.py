@@ -62,6 +62,7 @@ FOUND_FAULTS = {
     "a head that is crowded out of one flavor takes another before younger work": 6565,
     "a backfill that uses up a step's work is not begun again for ever": 7535,
     "nor is one that has to let a parked gang go first": 7685,
+    "a job is woken when the quota of one of its flavors is no longer held": 7808,
 }
 
 

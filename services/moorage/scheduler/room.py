@@ -166,6 +166,9 @@ class NodeRoom:
         unit.needs_admission, queue = True, state.quota.snapshot.queue_of(workload)
         policy = queue and queue.spec.preemption
         below = ALL_EVICTED if policy and (policy.preempts_own or policy.reclaims) else None
+        # The nodes cannot tell whether a flavor's quota is still held, so then any change wakes it.
+        if any(choice.is_quota_held for choice in self._choices):
+            variants = []
         self._planner.fail(unit, NoRoom(failure, is_unsure), variants, below)
 
     def reasons(self) -> list[str]:
