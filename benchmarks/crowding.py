@@ -8,7 +8,7 @@ from benchmarks.rig import Cost, print_table, rig
 from benchmarks.versus.workloads import no_room, preempt
 
 SIZES, WORKERS = (2000, 20_000), (1, 2)
-ROUNDS, PODS_A_ROUND = 5, 400
+ROUNDS, PODS_A_ROUND = 5, 800
 
 
 def run_in_turns() -> dict[tuple[str, int, int], list[Cost]]:
@@ -36,7 +36,7 @@ def main() -> None:
     costs = run_in_turns()
 
     def cpu(role: str, *key: object) -> float:
-        return mean(max(cost.cpu[role]) for cost in costs[key])
+        return max(map(mean, zip(*(cost.cpu[role] for cost in costs[key]), strict=True)))
 
     def row(outcome: str, size: int) -> list[object]:
         leader, one, two = (
@@ -47,7 +47,15 @@ def main() -> None:
         return [outcome, size, leader, f"{growth:.2f}", one, two, f"{two / one:.0%}"]
 
     print_table(
-        ["A pod that", "Nodes", "Coordinator, µs", "Growth", "One worker", "Each of two", "Share"],
+        [
+            "A pod that",
+            "Nodes",
+            "Coordinator, µs",
+            "Growth",
+            "One worker",
+            "The busier of two",
+            "Share",
+        ],
         (row(outcome, size) for outcome in ("fails", "preempts") for size in SIZES),
     )
 

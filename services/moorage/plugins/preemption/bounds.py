@@ -28,7 +28,9 @@ def most_promising(
     A bound has the criteria of `least_harm` that follow the broken budgets.
     """
     pods, table = cluster.pods_by_row(list(needs)), cluster.resources
-    wants = [(pods.resources[name], table.line(name), amount) for name, amount in needs.items()]
+    # The count of pods seldom rules a node out, and the kernel stops at the first that does.
+    names = sorted(needs, key=lambda name: name == "pods")
+    wants = [(pods.resources[name], table.line(name), needs[name]) for name in names]
     best = np.empty((count, 6), np.int64)
     found = _find(
         best,
@@ -158,6 +160,8 @@ def _find(
             hopeful[i] = allowed[i] & (priorities[i] <= top)
         starts = lowest[min(even, FEW), first:end]
         for at in range(len(wants) if even else 0):
+            if not hopeful[: len(allowed)].any():
+                break
             line, wanted = wants[at, 1], wants[at, 2]
             offers, holds = allocatable[line, first:end], requested[line, first:end]
             most = lowest[FIRST_AMOUNT + wants[at, 0], first:end]
