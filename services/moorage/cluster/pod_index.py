@@ -15,7 +15,6 @@ from moorage.objects.terms import AffinityTerm, PodSelector
 
 _MAX_IDLE_SWEEPS = 256
 _MAX_TALLY_CELLS = 32_000_000
-_MAX_REMEMBERED_RULES = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +27,8 @@ class LabelGroup:
     labels: dict[str, str]
     terminating: bool
     traits: tuple[Hashable, ...]
+    rules: PodShape | None = None
+    """Those of the shape that has held it last."""
     holders: int = 0
     pods_by_row: dict[int, int] = field(default_factory=dict)
     tallies: dict[Tally, None] = field(default_factory=dict)
@@ -48,8 +49,8 @@ class PodIndex:
         self._ids = count()
         self.groups: dict[int, LabelGroup] = {}
         self._by_key: dict[Hashable, LabelGroup] = {}
-        self._by_rules: dict[PodShape, LabelGroup] = {}
-        """Spares hashing a key. A group that has no holders has been destroyed."""
+        self._by_rules: dict[PodShape | None, LabelGroup] = {}
+        """Each group under its `rules`, which spares hashing its key."""
         self._by_label: dict[str, dict[tuple[str, str] | None, dict[LabelGroup, None]]] = {}
         self._by_trait: dict[Hashable, dict[LabelGroup, None]] = {}
         self._namespace_labels: dict[str, Mapping[str, str]] = {}
@@ -108,11 +109,10 @@ class PodIndex:
 
     def hold(self, shape: PodShape) -> LabelGroup:
         """The shape's group, which stays known until it is released as often as it was held."""
-        group = self._by_rules.get(rules := shape.rules or shape)
-        if group is None or not group.holders:
-            if len(self._by_rules) >= _MAX_REMEMBERED_RULES:
-                self._by_rules.clear()
-            group = self._by_rules[rules] = self._by_key.get(shape.group_key) or self._create(shape)
+        if (group := self._by_rules.get(rules := shape.rules or shape)) is None:
+            group = self._by_key.get(shape.group_key) or self._create(shape)
+            self._by_rules.pop(group.rules, None)
+            self._by_rules[rules], group.rules = group, rules
         group.holders += 1
         return group
 
@@ -237,7 +237,7 @@ class PodIndex:
         return group
 
     def _destroy(self, group: LabelGroup) -> None:
-        del self.groups[group.id], self._by_key[group.key]
+        del self.groups[group.id], self._by_key[group.key], self._by_rules[group.rules]
         index = self._by_label[group.namespace]
         for label in (None, *group.labels.items()):
             del index[label][group]
