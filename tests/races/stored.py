@@ -126,23 +126,31 @@ class Stored:
 
     def holds_against(self, pod):
         """Those whose room a pod may not have, if it starts now."""
-        holds, limit = self.holds(), pod.deadline
+        holds = self.holds()
         if holds and self._replaces_a_lost_member(pod):
             return []
         own = holds.get(pod.gang or pod.key.partition("/")[2])
-        if workload := pod.queue and self.workloads().get(pod.gang):
-            limit = time_left(workload)
-        elif pod.queue:
-            # Its Workload is made in the step that admits it.
-            job = self.objects["Job"].get(pod.gang)
-            limit = int((job["metadata"]["labels"] if job else pod.labels).get(LIMIT_LABEL, 0))
+        end = self._latest_end(pod) if holds else None
         return [
             hold
             for hold in holds.values()
             if pod.priority <= hold.get("priority", 0)
             and not (own and _rank(own) <= _rank(hold))
-            and not (limit and int(self.now) + limit <= _expected_start(hold))
+            and not (end and end <= _expected_start(hold))
         ]
+
+    def _latest_end(self, pod):
+        """When a pod that starts now must be gone. A job's limit counts from its admission."""
+        limit = pod.deadline
+        if workload := pod.queue and self.workloads().get(pod.gang):
+            if pod.gang in self.admissions():
+                return expiry(workload) and int(expiry(workload))
+            limit = time_left(workload)
+        elif pod.queue:
+            # Its Workload is made in the step that admits it.
+            job = self.objects["Job"].get(pod.gang)
+            limit = int((job["metadata"]["labels"] if job else pod.labels).get(LIMIT_LABEL, 0))
+        return limit and int(self.now) + limit
 
     def _replaces_a_lost_member(self, pod):
         pods = self.gangs()[pod.gang] if pod.gang else ()

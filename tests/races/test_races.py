@@ -63,6 +63,7 @@ FOUND_FAULTS = {
     "a backfill that uses up a step's work is not begun again for ever": 7535,
     "nor is one that has to let a parked gang go first": 7685,
     "a job is woken when the quota of one of its flavors is no longer held": 7808,
+    "a running job's next pod uses held room if the job ends before the holder starts": 8083,
 }
 
 
