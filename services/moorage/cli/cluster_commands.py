@@ -30,7 +30,9 @@ from moorage.runtime.settings import ANY_LOOPBACK_PORT, Role, Settings
 
 app = Commands()
 
-MaxBatch = Annotated[int, option("max-batch", "N", "The most pods in a cycle.", min=1, max=1024)]
+MaxBatch = Annotated[
+    int, option("max-batch", "N", "The most pods in a cycle.", min=1, max=Settings.max_batch)
+]
 _SAMPLED = "The share of cycles that are sampled for traces and plugin metrics."
 TraceRate = Annotated[float, option("trace-rate", "R", _SAMPLED, min=0, max=1)]
 SlowCycle = Annotated[

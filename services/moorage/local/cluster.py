@@ -47,7 +47,7 @@ class LocalCluster:
         listen: str = ANY_LOOPBACK_PORT,
         seed: int = 0,
         stepped: bool = False,
-        max_batch: int = 1024,
+        max_batch: int = Settings.max_batch,
         log_level: str = "warning",
         trace_rate: float = Settings.trace_rate,
         jaeger: bool = False,

@@ -10,6 +10,7 @@ from itertools import count
 from moorage.coordinator.cache import CoordinatorCache
 from moorage.coordinator.cycles import Cycles, DispatchOrder
 from moorage.coordinator.observer import Dispatched, Observer
+from moorage.runtime.settings import Settings
 from moorage.runtime.shard import Shard
 from moorage.store import intake, queues
 from moorage.store.memory import MemoryConnection
@@ -23,7 +24,7 @@ class InProcessCluster:
     """
 
     def __init__(
-        self, shards: int = 1, seed: int = 0, max_batch: int = 1024, now: float = 0.0
+        self, shards: int = 1, seed: int = 0, max_batch: int = Settings.max_batch, now: float = 0.0
     ) -> None:
         self.now, self.makes_lists = now, shards > 0
         self.store = MemoryConnection(lambda: self.now)
