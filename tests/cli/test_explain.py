@@ -30,7 +30,7 @@ def test_jobs_and_deployments_are_explained_with_their_queue(shell):
         assert "no quota in ClusterQueue q" in shell.run("explain", "deployment/web").stdout
         alone = shell.run("explain", "job/plain", "--node", "n0").stdout
         assert "n0  is short of cpu by 1, with 4 free" in alone
-        assert client.explain(gated).outlook.held_back == "it has schedulingGates"
+        assert client.explain(gated).outlook.held_back == "waiting for scheduling gates: [x]"
         assert client.explain(g.job("new", 2)).outlook.fitting == 1
 
         quota = m.manifest("ResourceQuota", "none", namespace="team", spec={"hard": {"pods": "0"}})

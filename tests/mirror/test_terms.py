@@ -90,6 +90,20 @@ async def test_an_unreadable_object_does_not_hold_up_the_others(bridge):
     assert [pods_of(each) for each in await bridge.bind_requests()] == [{"p": "a"}]
 
 
+@pytest.mark.parametrize("schedulers", [(), ("moorage",)], ids=["dry run", "live"])
+async def test_a_pod_that_is_left_to_others_has_fixes_unless_it_has_gates(
+    closed_bridge, cluster, schedulers
+):
+    gated = m.pod("gated", 9, schedulerName="other", schedulingGates=[{"name": "wait"}])
+    big = m.pod("big", 9, schedulerName="other")
+    await closed_bridge.begin(m.node("a", 4), big, gated, schedulers=schedulers)
+
+    outlook = (await cluster.client.explain(Reference("Pod", "big"))).outlook
+    assert not outlook.held_back and "1 Insufficient cpu" in outlook.message and outlook.fixes
+    outlook = (await cluster.client.explain(Reference("Pod", "gated"))).outlook
+    assert outlook.held_back == "waiting for scheduling gates: [wait]"
+
+
 async def test_a_dry_run_holds_no_room_and_explains_any_pod(closed_bridge, cluster):
     bridge = closed_bridge
     objects = m.node("a", 4), m.pod("ours", 4), m.pod("theirs", 4, schedulerName="other")

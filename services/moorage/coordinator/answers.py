@@ -27,7 +27,7 @@ from moorage.v1.internal_pb2 import JudgeRequest
 
 _USAGE_PAGE = 2000
 _NEAREST = 5
-_GATED = "it has schedulingGates"
+_NOT_ADMITTED = "waiting for the admission of its job"
 
 
 def explanation(
@@ -40,8 +40,8 @@ def explanation(
     found = explain(pod, cache.profiles, is_stored=is_stored)
     joins = request.membership and not request.alone
     refusal = "" if gang else cache.state.controllers.why_refused(_owner_of(request))
-    outlook = Outlook(held_back=refusal or _GATED)
-    if request.alone or not (request.gated or refusal):
+    outlook = Outlook(held_back=refusal or _gate_of(cache, request))
+    if request.alone or not outlook.held_back:
         outlook = outlook_of(
             cache.state,
             gang if gang and not request.alone else pod,
@@ -78,6 +78,14 @@ def explanation(
 def waiting_pod_of(state: SchedulerState, request: JudgeRequest) -> str:
     """The key of the pod that stands for a controller, if one waits outside gangs and queues."""
     return "" if _gang_of(state, request) else state.controllers.first_waiting(_owner_of(request))
+
+
+def _gate_of(cache: CoordinatorCache, request: JudgeRequest) -> str:
+    """A pod that is only left to another scheduler has none, since that one does try it."""
+    if request.gate or not request.gated:
+        return request.gate
+    is_ours = not cache.mirror or decode_shape(request.shape).profile in cache.mirror.schedulers
+    return _NOT_ADMITTED if is_ours else ""
 
 
 def _owner_of(request: JudgeRequest) -> tuple[str, str]:

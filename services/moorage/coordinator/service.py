@@ -22,6 +22,7 @@ from moorage.coordinator.worker_pool import WorkerPool
 from moorage.framework.outcomes import own_error
 from moorage.runtime.host import Host
 from moorage.runtime.inspection import INSPECTION
+from moorage.runtime.questions import ask_about_stored
 from moorage.runtime.rpc import Refused, handler
 from moorage.scheduler.state import culprit
 from moorage.store import presence
@@ -148,8 +149,7 @@ class CoordinatorService:
         if key and (pod := (await read(self._host.store, [("Pod", key)])).pods.get(key)):
             request.ClearField("owner")
             request.ClearField("membership")
-            request.key, request.shape, request.stored = key, bytes(pod.record.shape), True
-            request.gated = pod.record.is_gated and not pod.record.gang
+            ask_about_stored(pod, request)
 
     @handler
     async def ListUsage(self, request: public.ListUsageRequest) -> public.ListUsageResponse:

@@ -25,12 +25,14 @@ from moorage.queue.reads import Reads, not_found
 from moorage.queue.views import LISTED_MESSAGE
 from moorage.queue.watching import outcome_of, watch
 from moorage.runtime.host import Host
+from moorage.runtime.questions import ask_about_stored
 from moorage.runtime.rpc import answering, handler
 from moorage.store import intake
 from moorage.store.decode_cache import DecodeCache
 from moorage.store.keys import PodQueue
 from moorage.store.pacing import paced
 from moorage.store.reading import load_stored, read
+from moorage.store.writing import why_gated
 from moorage.telemetry.forcing import ALWAYS, request_in
 from moorage.telemetry.queue_metrics import incoming_pods
 from moorage.v1 import scheduler_pb2 as pb
@@ -137,9 +139,7 @@ class Api(Reads):
         request.stored.kind = request.stored.kind or "Pod"
         kind, question.key = key_for(request.stored)
         if kind == "Pod":
-            record = (await self._pod(question.key)).record
-            question.shape, question.stored = bytes(record.shape), True
-            question.gated = record.is_gated and not record.gang
+            ask_about_stored(await self._pod(question.key), question)
             return await (await self._coordinator()).Explain(question)
         stored = (await read(self._store, [(kind, question.key)])).objects.get((kind, question.key))
         if stored is None:
@@ -154,7 +154,8 @@ class Api(Reads):
     async def _ask_about(self, subject: object, question: JudgeRequest) -> None:
         """Fills in the pod that a manifest, or a controller's template, stands for."""
         pod = await intake.admitted(self._store, _pod_for(subject))
-        question.key, question.gated = pod.key, bool(pod.spec.scheduling_gates)
+        question.key, question.gate = pod.key, why_gated(pod)
+        question.gated = bool(question.gate)
         question.shape = encode_shape(replace(shape_of(pod), node_name=pod.spec.node_name))
         if (joins := membership_of(pod)) and joins.queue:
             if isinstance(subject, Job) and joins.kind == "Job":

@@ -389,6 +389,7 @@ class JudgeRequest(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     MEMBERSHIP_FIELD_NUMBER: _builtins.int
     GATED_FIELD_NUMBER: _builtins.int
+    GATE_FIELD_NUMBER: _builtins.int
     ALONE_FIELD_NUMBER: _builtins.int
     NEAREST_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
@@ -400,7 +401,9 @@ class JudgeRequest(_message.Message):
     membership: _builtins.bytes
     """For a pod that is not stored: its queue and the size of its gang, as JSON."""
     gated: _builtins.bool
-    """Whether it has scheduling gates."""
+    """Whether the scheduler does not try it: for its `gate`, or since a bridge leaves it to others."""
+    gate: _builtins.str
+    """What the pod itself says against being tried, such as its scheduling gates."""
     alone: _builtins.bool
     """As in ExplainRequest."""
     nearest: _builtins.int
@@ -418,13 +421,14 @@ class JudgeRequest(_message.Message):
         owner: _scheduler_pb2.Reference | None = ...,
         membership: _builtins.bytes = ...,
         gated: _builtins.bool = ...,
+        gate: _builtins.str = ...,
         alone: _builtins.bool = ...,
         nearest: _builtins.int = ...,
         node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["owner", b"owner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "gated", b"gated", "key", b"key", "membership", b"membership", "nearest", b"nearest", "node", b"node", "owner", b"owner", "shape", b"shape", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alone", b"alone", "gate", b"gate", "gated", b"gated", "key", b"key", "membership", b"membership", "nearest", b"nearest", "node", b"node", "owner", b"owner", "shape", b"shape", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

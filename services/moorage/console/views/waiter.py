@@ -11,11 +11,11 @@ from moorage.coordinator import answers
 from moorage.coordinator.quota_answers import explain_workload
 from moorage.objects.held_room import HeldRoom
 from moorage.queue.views import progress
+from moorage.runtime.questions import ask_about_stored
 from moorage.runtime.rpc import Refused
 from moorage.scheduler.gangs import Gang
 from moorage.store import queues
 from moorage.store.reading import StoredPod, read_pods
-from moorage.store.records import PodRecord
 from moorage.v1 import quota_pb2
 from moorage.v1.internal_pb2 import JudgeRequest
 from moorage.wording import amount
@@ -50,7 +50,7 @@ async def pod(cache: ConsoleCache, key: str, node: str, settings: ConsoleSetting
         "hold": _hold(cache, key) if waits else None,
         "place": place_among_pods(cache, record) if is_in_line else None,
         "progress": history,
-        "outlook": _outlook(cache, record, node) if waits else None,
+        "outlook": _outlook(cache, stored, node) if waits else None,
     }
 
 
@@ -88,7 +88,7 @@ async def job(cache: ConsoleCache, name: str, node: str, settings: ConsoleSettin
     if stored := (await read_pods(cache.store, [first])).pods.get(first):
         shown["progress"] = await _progress(cache, stored, settings)
         cache.observe()
-        shown["outlook"] = _outlook(cache, stored.record, node) if waiter else None
+        shown["outlook"] = _outlook(cache, stored, node) if waiter else None
     return shown
 
 
@@ -152,17 +152,11 @@ def _shortage(given: quota_pb2.Shortage) -> Data:
     }
 
 
-def _outlook(cache: ConsoleCache, record: PodRecord, node: str) -> Data:
+def _outlook(cache: ConsoleCache, stored: StoredPod, node: str) -> Data:
     """What the nodes say of the pod, or of its gang if it waits in one."""
     is_known = node in cache.cluster.nodes.rows
-    request = JudgeRequest(
-        key=record.key,
-        shape=bytes(record.shape),
-        stored=True,
-        gated=record.is_gated,
-        nearest=_NEAREST,
-        node=node if is_known else "",
-    )
+    request = JudgeRequest(nearest=_NEAREST, node=node if is_known else "")
+    ask_about_stored(stored, request)
     found = answers.explanation(cache, request, cache.now).outlook
     return {
         "heldBack": found.held_back,
