@@ -103,10 +103,12 @@ def _cache_folder(kernels: list[_Kernel], numba_version: str) -> Path:
     """It is named after all of Moorage's kernels, and not just those that have been imported.
 
     So what one process has compiled, as when an image is built, serves every kind of service.
+    Each installation has its own, since Numba shares nothing between them.
     """
-    sources = {*Path(__file__).parents[1].rglob("*.py")}
+    package = Path(__file__).parents[1]
+    sources = {*package.rglob("*.py")}
     sources |= {Path(declared.function.__code__.co_filename) for declared in kernels}
-    digest = hashlib.sha256(f"{numba_version} {sys.version} {_TYPES}".encode())
+    digest = hashlib.sha256(f"{numba_version} {sys.version} {_TYPES} {package}".encode())
     for source in sorted(sources):
         if b"@kernel(" in (text := source.read_bytes()) or source.name in _COMPILED_IN:
             digest.update(text)
