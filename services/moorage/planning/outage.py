@@ -85,7 +85,8 @@ def _each_outage(scenario: Scenario, nodes: list[str], each: str, options: Outag
     if whole.holds:
         return Answer(whole, f"every pod has a node after the loss of any one {noun}", cases=cases)
     failed = sum(not case.holds for case in cases.values())
-    return Answer(whole, f"{failed:,} of {count(len(cases), noun)} cannot be lost", cases=cases)
+    summary = f"the cluster does not survive {failed:,} of {count(len(cases), f'{noun} outage')}"
+    return Answer(whole, summary, cases=cases)
 
 
 def groups_of(nodes: Sequence[Node], each: str) -> dict[str, list[str]]:

@@ -66,7 +66,7 @@ def shrink(scenario: Scenario, among: list[str]) -> Answer:
     known = [price for name in chosen if (price := prices[name]) is not None]
     return Answer(
         outcome,
-        f"{len(chosen):,} of {count(len(scenario.cluster.nodes), 'node')} can go together",
+        f"{len(chosen):,} of {count(len(scenario.cluster.nodes), 'node')} can be removed together",
         remove=chosen,
         price=sum(known) if len(known) == len(chosen) else None,
         kept=kept,

@@ -83,8 +83,8 @@ def why_without_quota(workload: WorkloadInfo, quota: Quota) -> str:
 def _in_words(shortage: QuotaShortage) -> str:
     pod_set, flavor, resource, reason, requested, *_ = shortage
     if not resource:
-        return f"{pod_set} cannot use {flavor}: {reason}"
-    needs = f"{pod_set} needs {format_amount(resource, requested)} {resource}"
+        return f"pod set {pod_set} cannot use {flavor}: {reason}"
+    needs = f"pod set {pod_set} needs {format_amount(resource, requested)} {resource}"
     return f"{needs} of {flavor}: {reason}" if flavor else f"{needs}: {reason}"
 
 

@@ -31,6 +31,7 @@ from moorage.cli.views.times import (
     show_start,
 )
 from moorage.client import (
+    Bound,
     Client,
     Device,
     Explanation,
@@ -71,15 +72,24 @@ def explain_pods(
     references, ask = _references(names, namespace or "default"), asker(client, output, node)
     explanations = [ask(pod) for pod in references]
     for pod, found in zip(references, explanations, strict=True):
-        if pod.kind == "Pod" and found.node:
-            _warn_if_it_waits(client, pod)
+        if pod.kind == "Pod":
+            _warn_of_its_state(client, pod, fits=bool(found.node))
     if files:
         explanations += _explain_files(client, ask, files, namespace)
     if print_data({"pods": [explanation_data(each) for each in explanations]}, output):
         return
     show_explanations(explanations, wide=output == "wide", node=node)
+    for found in explanations:
+        _point_to_workload(found.outlook)
     if len(references) == 1 and not files:
         _show_wait(client, references[0], explanations[0])
+
+
+def _point_to_workload(outlook: Outlook | None) -> None:
+    if outlook and outlook.workload and outlook.held_back:
+        namespace, _, name = outlook.workload.partition("/")
+        more = f"moorage explain workload/{name} -n {namespace}"
+        paragraph(f"`{more}` has its place in line and its quota.", 2, style="faint")
 
 
 def _show_wait(client: Client, subject: Reference, found: Explanation) -> None:
@@ -97,11 +107,13 @@ def asker(client: Client, output: str, node: str) -> Ask:
     return partial(client.explain, nearest=_WIDE_NEAREST if output == "wide" else 0, node=node)
 
 
-def _warn_if_it_waits(client: Client, pod: Reference) -> None:
-    """A pod is judged alone, so a node may take one that waits for its gang or its quota."""
-    state = pod_state(client.get(pod))
-    if isinstance(state, Pending):
-        warn(f"{pod.namespace}/{pod.name} fits a node by itself, but waits: {state.message}")
+def _warn_of_its_state(client: Client, pod: Reference, *, fits: bool) -> None:
+    """A pod is judged alone and as if it had no node, which may not be how it stands."""
+    state, name = pod_state(client.get(pod)), f"{pod.namespace}/{pod.name}"
+    if isinstance(state, Bound):
+        warn(f"{name} is already on {state.node}, and is judged as if it were not")
+    elif isinstance(state, Pending) and fits:
+        warn(f"{name} fits a node by itself, but waits: {state.message}")
 
 
 def _references(words: list[str], namespace: str) -> list[Reference]:
@@ -206,10 +218,6 @@ def _show_verdict_on_gang(pod: str, outlook: Outlook, wide: bool) -> None:
     else:
         say(*subject, " would stay ", Styled("pending", "bad"), on)
         show_message(outlook.held_back or outlook.message or "", 2)
-    if outlook.workload and outlook.held_back:
-        namespace, _, name = outlook.workload.partition("/")
-        more = f"moorage explain workload/{name} -n {namespace}"
-        paragraph(f"`{more}` has its place in line and its quota.", 2, style="faint")
 
 
 def _show_verdict_alone(explanation: Explanation) -> None:

@@ -37,8 +37,8 @@ def show_status(status: pb.GetStatusResponse, output: str) -> None:
     if status.HasField("store"):
         _show_store(status.store)
     if status.HasField("bridge"):
-        copy = "whole" if status.bridge.synced else "not whole"
-        field("Bridge", f"{'one' if status.bridge.leads else 'none'} leads; the copy is {copy}")
+        leader = "has a leader" if status.bridge.leads else "has no leader"
+        field("Bridge", f"{leader}; the cluster is {'' if status.bridge.synced else 'not '}synced")
     if status.HasField("store") and status.problems:
         say()
     for problem in status.problems:

@@ -117,8 +117,8 @@ def _choice(pod_set: str, flavors: dict[str, str]) -> str:
 def _shortage(shortage: Shortage) -> str:
     pod_set, flavor, resource = shortage.pod_set, shortage.flavor, shortage.resource
     if resource is None:
-        return f"{pod_set} cannot use {flavor}: {shortage.reason}"
-    needs = f"{pod_set} needs {format_amount(resource, shortage.requested)} {resource}"
+        return f"pod set {pod_set} cannot use {flavor}: {shortage.reason}"
+    needs = f"pod set {pod_set} needs {format_amount(resource, shortage.requested)} {resource}"
     if flavor is None:
         return f"{needs}: {shortage.reason}"
     free, most = (format_amount(resource, each) for each in (shortage.free, shortage.capacity))
