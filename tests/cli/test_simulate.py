@@ -53,6 +53,20 @@ def test_a_controller_whose_class_no_step_gives_is_named(shell):
     assert "1.json, Deployment default/typo: spec.template.spec.priorityClassName" in warning
 
 
+def test_it_warns_where_the_node_controllers_of_a_real_cluster_would_act(shell):
+    ailing, evicts = node("ailing"), [taint("gone", effect="NoExecute")]
+    ailing["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
+    tolerant = pod("tolerant", node="tolerated", tolerations=[{"operator": "Exists"}])
+    first = [ailing, node("later"), node("given", taints=evicts), pod("stays", node="given")]
+    first += [node("tolerated", taints=evicts), tolerant]
+    steps = shell.write("1.json", *first), shell.write("2.json", node("later", taints=evicts))
+
+    conditions, taints = shell.json("simulate", *steps, "--workers", "1")["warnings"]
+
+    assert conditions.startswith("Node ailing: status.conditions: a real cluster would add taints")
+    assert taints.startswith("Node given, later: spec.taints: a NoExecute taint evicts no pod")
+
+
 def test_the_json_gives_the_outcome_of_each_pod_and_step(shell):
     result = shell.json("simulate", *story(shell), "--metrics", "metrics.txt")
 

@@ -12,7 +12,6 @@ from moorage.objects.decode import decode, encode
 from moorage.objects.settings_hash import SETTINGS_HASH
 from tests.support.api_proxy import failure
 from tests.support.manifests import container, controller, manifest, node, pod
-from tests.support.programs import ROOT
 
 SPACE = "snapshot"
 POOL = {"pool": SPACE}
@@ -44,6 +43,7 @@ def cluster(plane):
         in_pool("orphan", "1", node="snapshot-gone"),
         in_pool("fits", "3", schedulerName="moorage"),
         in_pool("too-big", "5"),
+        in_pool("theirs", "1", schedulerName="other"),
         controller("Deployment", "resting", namespace=SPACE, replicas=0),
     ]
     plane.apply(manifest("Namespace", SPACE))
@@ -58,14 +58,14 @@ def test_simulate_places_the_waiting_pods_of_a_snapshot(cluster, read_only_kubec
     file = tmp_path / "cluster.json"
     said = moorage("snapshot", file, "--kubeconfig", read_only_kubeconfig).stderr
     assert "may not list daemonsets" in said
-    assert "a profile for: moorage" in said
+    assert "a profile for: other." in said
 
-    profiles = ROOT / "deploy/kubernetes/base/profiles.yaml"
-    outcome = json.loads(moorage("simulate", file, "--config", profiles, "-o", "json").stdout)
+    outcome = json.loads(moorage("simulate", file, "-o", "json").stdout)
     pods = {each["name"]: each for each in outcome["pods"] if each["namespace"] == SPACE}
     assert {name: each["node"] for name, each in pods.items()} == {
         "fits": "snapshot-idle",
         "too-big": None,
+        "theirs": None,
     }
     assert "2 Insufficient cpu" in pods["too-big"]["message"]
 
@@ -73,7 +73,7 @@ def test_simulate_places_the_waiting_pods_of_a_snapshot(cluster, read_only_kubec
 def test_a_snapshot_has_the_controllers_and_no_environment_or_arguments(cluster):
     assert PASSWORD in cluster.kubectl("get", "pod", "running", "-n", SPACE, "-o", "json")
     text = moorage("snapshot", "-", "--kubeconfig", cluster.kubeconfig).stdout
-    assert (len(own(text, "Pod")), len(own(text, "Deployment"))) == (4, 1)
+    assert (len(own(text, "Pod")), len(own(text, "Deployment"))) == (5, 1)
     assert PASSWORD not in text
     assert "managedFields" not in text
 
@@ -106,7 +106,7 @@ async def test_a_snapshot_outlasts_passing_server_errors_but_not_lasting_ones(
 
     proxy.intercept = fail_a_later_page
     await asyncio.to_thread(save_snapshot, str(file), proxy.kubeconfig, None)
-    assert not errors and len(own(file.read_text(), "Pod")) == 4
+    assert not errors and len(own(file.read_text(), "Pod")) == 5
 
     errors += [500] * 100
     with pytest.raises(ClusterError, match="etcd has no leader"):

@@ -41,6 +41,8 @@ def tolerant():
 CASES = {
     "there is room": (nodes(2), [app("web", 8)], [], []),
     "there is not": (nodes(2), [app("web", 9)], ["web"], []),
+    "it names Moorage": (nodes(2), [app("web", 8, schedulerName="moorage")], [], []),
+    "it names no known scheduler": (nodes(2), [app("web", 1, schedulerName="x")], ["web"], []),
     "what waited before does not count": ([*nodes(1), m.pod("huge", 9)], [app("web", 4)], [], []),
     "a surge has no room": (FULL, [app("web", 2, 3, strategy=SURGES)], ["web"], WEB),
     "an old pod goes first": (FULL, [app("web", 2, 3, strategy=MAKES_ROOM)], [], []),

@@ -14,6 +14,7 @@ from moorage.bridge.errors import ClusterError, Declined
 from moorage.bridge.metrics import BridgeMetrics
 from moorage.bridge.writer import Writer
 from moorage.objects.kinds import KINDS
+from moorage.objects.pod import OWN_SCHEDULER
 
 MOST_WAITING = 50_000
 _MOST_SERIES = 50_000
@@ -107,7 +108,7 @@ class EventRecorder:
         return True
 
     def _manifest(self, name: str, event: SchedulingEvent) -> dict[str, Any]:
-        scheduler = (event.related or event.regarding).trimmed.scheduler or "moorage"
+        scheduler = (event.related or event.regarding).trimmed.scheduler or OWN_SCHEDULER
         return _series(event) | {
             "metadata": {"name": name},
             "eventTime": _microseconds(event.happened),

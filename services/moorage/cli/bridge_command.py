@@ -78,7 +78,7 @@ def bridge(
     """Schedule a Kubernetes cluster's pods."""
     from moorage.bridge.process import run
 
-    schedulers = _schedulers(scheduler_name or ["moorage"], replace_default_scheduler)
+    schedulers = _schedulers(scheduler_name or [], replace_default_scheduler)
     settings = BridgeSettings(
         server=server,
         access=access,
@@ -94,8 +94,9 @@ def bridge(
 
 
 def _schedulers(names: list[str], replace_default: bool) -> tuple[str, ...]:
-    from moorage.objects.pod import DEFAULT_SCHEDULER
+    from moorage.objects.pod import DEFAULT_SCHEDULER, OWN_SCHEDULER
 
+    names = names or [OWN_SCHEDULER]
     if "" in names:
         raise typer.BadParameter("it is empty", param_hint="--scheduler-name")
     if replace_default:

@@ -93,6 +93,7 @@ def console(
 
     async def load() -> "Connection":
         found = cluster_of(read_manifests(files or (), options=inputs), config)
+        found.imply_profiles()
         note(Styled(f"Loading {count(len(found.objects), 'object')}.", "faint"))
         cluster = await found.load(seed)
         print_remarks(found.skipped, found.warnings)

@@ -86,6 +86,7 @@ class Question:
         logging.getLogger(controller_manager.__name__).setLevel(logging.ERROR)
         progress("Reading the cluster", 0, 0)
         cluster = self._read_cluster()
+        cluster.imply_profiles(self._objects)
         given = [each.decoded for each in cluster.objects if each.decoded]
         if not any(isinstance(each, Node) for each in given):
             cluster.warnings.append("the cluster has no nodes")

@@ -13,6 +13,7 @@ from typing import IO
 from moorage.bridge.errors import Declined
 from moorage.bridge.reader import Manifest, Reader, connect
 from moorage.bridge.resources import DRA, ENFORCED_THERE, NATIVE, Resource
+from moorage.cli.inputs.profiles import IMPLIED_PROFILES
 from moorage.cli.terminal import note, print_warnings
 from moorage.escaping import printable_json
 from moorage.objects.decode import decode, encode
@@ -21,7 +22,7 @@ from moorage.objects.jobs import OPERATOR_KINDS
 from moorage.objects.kinds import KINDS
 from moorage.objects.meta import Object
 from moorage.objects.node import Node
-from moorage.objects.pod import DEFAULT_SCHEDULER, Pod
+from moorage.objects.pod import Pod
 from moorage.wording import count
 
 _BESIDES_THE_BRIDGES = [Resource(kind, KINDS[kind].api_version) for kind in ENFORCED_THERE]
@@ -85,8 +86,8 @@ def _summarise(objects: list[Object]) -> None:
         f"Saved {count(nodes, 'node')}, {count(len(pods), 'pod')} ({len(waiting):,} waiting) "
         f"and {count(len(objects) - nodes - len(pods), 'other object')}."
     )
-    if others := sorted({pod.spec.scheduler_name for pod in pods} - {DEFAULT_SCHEDULER}):
-        note(f"Give simulate a --config with a profile for: {', '.join(others)}.")
+    if others := sorted({pod.spec.scheduler_name for pod in pods} - set(IMPLIED_PROFILES)):
+        note(f"Give simulate and plan a --config with a profile for: {', '.join(others)}.")
 
 
 @contextmanager

@@ -26,6 +26,8 @@ from moorage.objects.scalars import (
 from moorage.objects.storage import PersistentVolumeClaimTemplate
 
 DEFAULT_SCHEDULER = "default-scheduler"
+OWN_SCHEDULER = "moorage"
+"""The name that pods give Moorage where it runs beside kube-scheduler."""
 FINISHED_PHASES = ("Succeeded", "Failed")
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 

@@ -9,6 +9,7 @@ import msgspec
 
 from moorage.cli.inputs.checks import Checked, blame, check_manifests
 from moorage.cli.inputs.manifests import ManifestSet, read_configuration, read_manifests
+from moorage.cli.inputs.profiles import implied_configuration
 from moorage.cli.inputs.templates import stalled_controllers
 from moorage.config.load import load_config
 from moorage.coordinator.observer import Observer
@@ -27,6 +28,11 @@ class ClusterInput:
     """In the order in which they are applied."""
     skipped: Counter[str]
     warnings: list[str]
+
+    def imply_profiles(self, to_come: Iterable[Checked] = ()) -> None:
+        """`to_come` is what will be applied later, and may need a profile too."""
+        if implied := implied_configuration([*self.objects, *to_come]):
+            self.objects[:0] = check_manifests(implied)
 
     async def load(
         self,

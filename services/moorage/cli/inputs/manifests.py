@@ -162,8 +162,8 @@ def read_configuration(path: str) -> ManifestSet:
     return contents
 
 
-def default_configuration() -> ManifestSet:
-    document = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name}
+def default_configuration(**fields: object) -> ManifestSet:
+    document = {"apiVersion": CONFIGURATION.api_version, "kind": CONFIGURATION.name} | fields
     file = "the default configuration"
     return ManifestSet([Manifest(file, file, CONFIGURATION, "", "default", document)])
 

@@ -10,12 +10,15 @@ from moorage.cli.inputs.checks import Checked, check_manifests, deletion_order
 from moorage.cli.inputs.files import STANDARD_INPUT, name_of
 from moorage.cli.inputs.manifests import (
     Identity,
+    ManifestSet,
     default_configuration,
     read_configuration,
     read_manifests,
 )
 from moorage.cli.inputs.other_kinds import UnknownObject
+from moorage.cli.inputs.profiles import implied_configuration
 from moorage.cli.inputs.templates import stalled_controllers
+from moorage.cli.simulation.node_warnings import node_warnings
 from moorage.objects.controllers import Controller
 from moorage.objects.default_queue import DEFAULT_QUEUE
 from moorage.objects.errors import InvalidInput
@@ -65,12 +68,8 @@ def read_plan(
     if "" in paths:
         raise InvalidInput(f"a path is missing after {_DELETE}")
     plan = SimulationPlan()
-    if config or fair_sharing:
-        contents = read_configuration(config) if config else default_configuration()
-        (manifest,) = contents.manifests
-        if fair_sharing:
-            manifest.document["fairSharing"] = True
-        plan.configuration = SimulationStep(manifest.file, check_manifests(contents))
+    if config:
+        plan.configuration = _configuration_step(read_configuration(config), fair_sharing)
 
     applied: set[Identity] = set()
     has_controllers = has_default_queue = False
@@ -98,11 +97,21 @@ def read_plan(
         plan.warnings += contents.warnings
 
     given = [each for step in plan.steps for each in step.objects]
+    if not config and ((implied := implied_configuration(given)) or fair_sharing):
+        plan.configuration = _configuration_step(implied or default_configuration(), fair_sharing)
     decoded = plan.objects()
+    plan.warnings += node_warnings(decoded)
     plan.warnings += missing_references(decoded)
     plan.warnings += _adoptions(plan.steps)
     plan.warnings += [each.warning for each in stalled_controllers(given, decoded)]
     return plan
+
+
+def _configuration_step(contents: ManifestSet, fair_sharing: bool) -> SimulationStep:
+    (manifest,) = contents.manifests
+    if fair_sharing:
+        manifest.document["fairSharing"] = True
+    return SimulationStep(manifest.file, check_manifests(contents))
 
 
 def _adoptions(steps: list[SimulationStep]) -> Iterator[str]:
