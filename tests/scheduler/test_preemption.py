@@ -1,5 +1,7 @@
 """Who is evicted for room. Each case has what runs, what arrives, and all of the victims."""
 
+import pytest
+
 from tests.scheduler import work as w
 from tests.scheduler.work import KEPT, OWN, RECLAIMS, budget, cases, members, on, queued_pod
 from tests.support import gangs as g
@@ -166,3 +168,18 @@ async def test_a_budget_that_must_be_kept_pays_for_the_whole_gang(cluster, gate,
     there = [*g.nodes(2), budget("kept", allowed), *members("a", ["n0", "n1"], **KEPT)]
     await check(cluster, there, [m.pod("new", 4, priority=5)], victims)
     assert w.disruptions_allowed(cluster, "kept") == allowed - len(victims)
+
+
+@pytest.mark.parametrize("fair_sharing", [False, True])
+async def test_an_owner_reclaims_from_the_job_on_its_nodes_although_another_is_newer(
+    cluster, fair_sharing
+):
+    def pinned(name, node, queue):
+        return g.queued(m.pod(name, 4, nodeSelector={m.HOSTNAME: node}), queue)
+
+    await cluster.configure(fairSharing=fair_sharing)
+    queues = *g.queue(4, cohortName="c", preemption=RECLAIMS), *g.queue(4, "r", cohortName="c")
+    await cluster.schedule(g.flavor(), *queues, *g.nodes(2), pinned("older", "n0", "r"))
+    await cluster.schedule(pinned("newer", "n1", "r"))
+    await cluster.schedule(pinned("owner", "n0", "q"))
+    assert (cluster.bound(), cluster.victims()) == ({"newer": 1, "owner": 1}, ["older"])

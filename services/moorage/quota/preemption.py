@@ -1,6 +1,7 @@
 """Finds the workloads whose eviction would let another one in."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from moorage.quota.amounts import Amounts, FlavorResource
@@ -37,14 +38,23 @@ class Search:
         """How many admitted workloads it may have to look at, as a measure of its cost."""
         self._has_room, self._harm = has_room, harm
         self._lacks_quota, self.is_for_room = bool(short), has_room is not None
+        self._everyone: list[Candidate] = []
+        """All candidates, once their eviction is known to make room."""
+        self._in_the_way: Collection[WorkloadInfo] = ()
 
     def victims(self, strategy: "Strategy") -> list[Candidate]:
-        """Empty if it would not fit anyway."""
+        """Empty if it would not fit anyway.
+
+        A queue may cease to borrow before the workloads on the right nodes have had their turn.
+        The search is then made again, with those first.
+        """
         policy = self.queue.spec.preemption
         if not (policy.preempts_own or policy.reclaims):
             return []
         self.queue.use(self.request)
         try:
+            if (victims := strategy(self)) or not self._find_those_in_the_way():
+                return victims
             return strategy(self)
         finally:
             self.queue.use(self.request, -1)
@@ -69,10 +79,11 @@ class Search:
             or (self._has_room and other.has_pods and (is_own or queue.borrows(other.held.usage)))
         ]
 
-    def order(self, candidate: Candidate) -> tuple[int, int, int, int, str]:
+    def order(self, candidate: Candidate) -> tuple[bool, int, int, int, int, str]:
         """Kueue's order of victims. For room, budgets and sizes count too, as they do for pods."""
         workload, (broken, pods) = candidate.workload, self._harm(candidate.workload)
-        return broken, workload.priority, pods, -workload.held.time, workload.key
+        is_elsewhere = workload not in self._in_the_way
+        return is_elsewhere, broken, workload.priority, pods, -workload.held.time, workload.key
 
     def contested(self, candidate: Candidate) -> Collection[FlavorResource]:
         """What a candidate's queue must go on borrowing for the candidate to be taken."""
@@ -80,7 +91,12 @@ class Search:
 
     def could_have_room(self, candidates: Iterable[Candidate]) -> bool:
         """Spares asking the nodes once a candidate when even all of them would not do."""
-        return self._has_room is None or self._has_room([each.workload for each in candidates])
+        if self.is_for_room:
+            everyone = list(candidates)
+            if not self._makes_room(everyone):
+                return False
+            self._everyone = everyone
+        return True
 
     def take_until_it_fits(
         self, candidates: Iterable[Candidate], may_borrow: bool
@@ -98,30 +114,49 @@ class Search:
             else:
                 if not (taken and self._has_room and self._fits(taken, may_borrow)):
                     return []
-            self._give_back(taken, 0, len(taken), may_borrow)
+            _give_back(taken, 0, len(taken), partial(self._fits, may_borrow=may_borrow))
             return taken
         finally:
             _use(taken, 1)
 
-    def _give_back(self, taken: list[Candidate], start: int, end: int, may_borrow: bool) -> None:
-        """Spares each of these that is not needed, from the last backwards, and many at a time."""
-        spared = taken[start:end]
-        del taken[start:end]
-        _use(spared, 1)
-        if taken and self._fits(taken, may_borrow):
-            return
-        _use(spared, -1)
-        taken[start:start] = spared
-        if (middle := (start + end) // 2) > start:
-            self._give_back(taken, middle, end, may_borrow)
-            self._give_back(taken, start, middle, may_borrow)
+    def _find_those_in_the_way(self) -> bool:
+        """Looks for a few candidates that would make room, whatever quota says of taking them."""
+        if len(self._everyone) < 2 or self._makes_room([]):
+            return False
+        needed = sorted(self._everyone, key=self.order)
+        _use(needed, -1)
+        try:
+            _give_back(needed, 0, len(needed), self._makes_room)
+        finally:
+            _use(needed, 1)
+        self._in_the_way = {each.workload for each in needed}
+        return len(needed) < len(self._everyone)
+
+    def _makes_room(self, taken: list[Candidate]) -> bool:
+        return self._has_room is None or self._has_room([each.workload for each in taken])
 
     def _fits(self, taken: list[Candidate], may_borrow: bool) -> bool:
         return (
             (may_borrow or not self.queue.borrows(self.request))
             and all(self.queue.free(flavor_resource) >= 0 for flavor_resource in self.request)
-            and self.could_have_room(taken)
+            and self._makes_room(taken)
         )
+
+
+def _give_back(
+    taken: list[Candidate], start: int, end: int, suffices: Callable[[list[Candidate]], bool]
+) -> None:
+    """Spares each of these that is not needed, from the last backwards, and many at a time."""
+    spared = taken[start:end]
+    del taken[start:end]
+    _use(spared, 1)
+    if taken and suffices(taken):
+        return
+    _use(spared, -1)
+    taken[start:start] = spared
+    if (middle := (start + end) // 2) > start:
+        _give_back(taken, middle, end, suffices)
+        _give_back(taken, start, middle, suffices)
 
 
 def _use(candidates: Iterable[Candidate], sign: int) -> None:
