@@ -71,6 +71,16 @@ async def test_a_head_that_could_never_fit_blocks_nothing(cluster, cpus):
     assert cluster.bound() == {"run": 2, "ok": 1}
 
 
+async def test_nor_does_it_keep_the_job_behind_it_from_reclaiming(cluster):
+    owner = queue(8, "InOrder", cohortName="c", preemption={"reclaimWithinCohort": "Any"})
+    queues = *owner, *queue(8, name="r", cohortName="c")
+    await cluster.schedule(g.flavor(), *queues, *g.nodes(4), job("own", 2, 100, queue="r"))
+    await cluster.schedule(job("borrower", 2, 100, queue="r"))
+    await cluster.schedule(job("huge", 1, cpu=12))
+    await cluster.schedule(job("next", 2))
+    assert cluster.bound() == {"own": 2, "next": 2}
+
+
 async def test_a_long_job_keeps_off_the_only_nodes_that_the_head_can_use(cluster):
     large = g.nodes(2, 8, prefix="large")
     await cluster.schedule(g.flavor(), *queue(99, "InOrder"), *large, job("run", 1, 100, cpu=8))

@@ -19,6 +19,8 @@ class Line:
         self._blocker_lacks_room = False
         self.untried: deque[WorkloadInfo] | None = None
         """What is left of a backfill pass. It is void once a workload comes, goes or is woken."""
+        self.promised: WorkloadInfo | None = None
+        """The head, once backfill has found that it will fit at some time."""
 
     def __len__(self) -> int:
         return len(self._ready) + len(self._aside)
@@ -56,6 +58,8 @@ class Line:
 
     def remove(self, workload: WorkloadInfo) -> None:
         self.untried = None
+        if workload is self.promised:
+            self.promised = None
         if workload is self._blocker:
             self._blocker = None
         if workload in self._aside:

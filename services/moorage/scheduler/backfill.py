@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -51,8 +52,15 @@ class Backfill:
 
 
 def _candidates(queue: QueueNode, state: SchedulerState) -> list[WorkloadInfo]:
-    """The workloads behind the head that have quota now, in the order of the queue's policy."""
-    found = list(state.quota.rounds.behind_the_head(queue))
+    """The workloads behind the head that have quota now, in the order of the queue's policy.
+
+    One that could only preempt stands in for them, so that a head that could never fit is found.
+    """
+    found, line = list(state.quota.rounds.behind_the_head(queue)), queue.line
+    policy = queue.spec.preemption
+    if not found and (policy.preempts_own or policy.reclaims) and line.promised is not line.first:
+        why_held = state.quota.snapshot.why_held
+        found += islice((w for w in line.behind_first() if not (w.grows or why_held(w, queue))), 1)
     if queue.backfill not in (NEVER, IN_ORDER):
         found.sort(key=lambda workload: _duration(workload, queue, state) or math.inf)
     return found
@@ -97,6 +105,7 @@ class BackfillPass:
         gang = state.in_hand = state.gang_of(head) if head.has_pods else None
         # A head whose pods are being made again has no promise yet, and must not lose its place.
         moment = self._promise(head) if gang is None or gang.is_complete else None
+        queue.line.promised = head if moment else None
         if moment is None and self._decisions >= 0 and not self._heads_room.is_unsure:
             state.quota.snapshot.pass_over(queue)
         if moment is None or queue.backfill == NEVER:
