@@ -64,6 +64,22 @@ async def test_the_victims_of_quota_are_part_of_the_answer(cluster):
     assert (found.nodes, found.victims) == (["n0"], [f"default/{victim}"])
 
 
+async def test_a_job_that_would_still_lack_room_is_told_who_counts_as_gone(cluster):
+    queue = g.queue(8, preemption={"withinClusterQueue": "LowerPriority"})
+    (victim,) = await cluster.schedule(g.flavor(), *queue, *g.nodes(1), g.job("low", 1))
+    found = ask_about(cluster, m.pod("p", 6, priority=9), "q")
+    assert (found.nodes, found.quota_victims) == ([], [f"default/{victim}"])
+    assert causes(found)["n0"] == ["is short of cpu by 2, with 4 free"]
+
+
+async def test_a_job_in_backoff_is_told_the_error_of_its_last_attempt(cluster):
+    wanted = d.template("t", d.request(1, 'device.attributes["a.example"].misspelt == 1'))
+    job = g.queued(m.controller("Job", "j", 1, pod_spec=d.using("t"), suspend=True))
+    given = [g.flavor(), *d.with_gpu_quota(g.queue(99), 8), *d.gpu_nodes(1, 2)[1:], wanted, job]
+    await cluster.schedule(d.device_class(extendedResourceName=d.GPU), *given)
+    assert "CEL runtime error" in ask(cluster, "j", "Job").held_back
+
+
 async def test_nothing_is_offered_to_a_job_behind_the_head_of_a_strict_queue(cluster):
     queue = g.queue(99, queueingStrategy="StrictFIFO")
     await cluster.schedule(g.flavor(), *queue, *g.nodes(1), g.job("head", 2))

@@ -182,6 +182,8 @@ class Outlook(Value, frozen=True):
     cut_short: bool
     sample: int | None
     """How many of the nodes that pass its profile scores, if not all."""
+    quota_victims: list[str]
+    """The pods that it would preempt for quota, which the fixes and nodes take to be gone."""
 
 
 class Explanation(Value, frozen=True):

@@ -94,6 +94,7 @@ def _outlook(message: api.Outlook) -> values.Outlook:
         fixes=[*map(fix, message.fixes)],
         cut_short=message.cut_short,
         sample=message.sample or None,
+        quota_victims=list(message.quota_victims),
     )
 
 

@@ -17,6 +17,7 @@ def outlook_message(outlook: Outlook) -> pb.Outlook:
         domain=outlook.domain,
         nodes=outlook.nodes,
         victims=outlook.victims,
+        quota_victims=outlook.quota_victims,
         held_back=outlook.held_back,
         message=outlook.message,
         rules=map(_rule, outlook.rules),

@@ -885,6 +885,7 @@ class Outlook(_message.Message):
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     SAMPLE_FIELD_NUMBER: _builtins.int
     DOMAIN_FIELD_NUMBER: _builtins.int
+    QUOTA_VICTIMS_FIELD_NUMBER: _builtins.int
     gang: _builtins.str
     """Such as "Job default/train". Empty for a pod that is judged alone."""
     workload: _builtins.str
@@ -928,6 +929,12 @@ class Outlook(_message.Message):
     def fixes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fix]:
         """Each has been tried, and places it. The smallest comes first."""
 
+    @_builtins.property
+    def quota_victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If it would wait for room: the pods that it would preempt for quota. `rules`, `nearest` and
+        `fixes` take them to be gone, although a fix that asks for less may spare some.
+        """
+
     def __init__(
         self,
         *,
@@ -946,10 +953,11 @@ class Outlook(_message.Message):
         cut_short: _builtins.bool = ...,
         sample: _builtins.int = ...,
         domain: _builtins.str = ...,
+        quota_victims: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "domain", b"domain", "fitting", b"fitting", "fixes", b"fixes", "flavors", b"flavors", "gang", b"gang", "held_back", b"held_back", "message", b"message", "nearest", b"nearest", "needed", b"needed", "nodes", b"nodes", "rules", b"rules", "sample", b"sample", "victims", b"victims", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "domain", b"domain", "fitting", b"fitting", "fixes", b"fixes", "flavors", b"flavors", "gang", b"gang", "held_back", b"held_back", "message", b"message", "nearest", b"nearest", "needed", b"needed", "nodes", b"nodes", "quota_victims", b"quota_victims", "rules", b"rules", "sample", b"sample", "victims", b"victims", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

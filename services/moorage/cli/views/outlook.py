@@ -1,6 +1,6 @@
 """Shows why a pod or a gang waits: the smallest fixes, the nearest nodes and the rules."""
 
-from moorage.cli.terminal import Styled, heading, paragraph, table
+from moorage.cli.terminal import Styled, heading, paragraph, say, table
 from moorage.client import Fix, Outlook
 from moorage.wording import count, some
 
@@ -10,6 +10,14 @@ _WIDEST_MARGIN = 30
 
 def show_outlook(outlook: Outlook, *, wide: bool) -> None:
     """Shows the fixes, nodes and rules for a pod or gang that no node takes."""
+    if victims := outlook.quota_victims:
+        say()
+        paragraph(
+            f"What follows is after preempting {some(victims)} for its quota. "
+            "A fix that asks for less may spare some of those.",
+            0,
+            style="attention",
+        )
     show_fixes(outlook)
     show_nodes(outlook, "Nearest nodes")
     if not outlook.rules:

@@ -122,6 +122,7 @@ function fixes(outlook) {
   const fix = (each) => h("li", h("b", sentence(each.changes.join(", and "))), h("p.faint", "It then goes to ", goesTo(each)));
   return section(
     outlook.fixes.length > 1 ? "Smallest fixes" : "Smallest fix",
+    outlook.quotaVictims.length > 0 && h("p.faint", "What follows is after preempting ", listOf("pod", outlook.quotaVictims), " for its quota. A fix that asks for less may spare some of those."),
     outlook.fixes.length ? h("ol.fixes", outlook.fixes.map(fix)) : h("p.faint", "No small change was found that would place it."),
     outlook.isCutShort && h("p.faint", "The search was cut short, so there may be others."),
   );

@@ -167,6 +167,7 @@ def _outlook(cache: ConsoleCache, stored: StoredPod, node: str) -> Data:
         "domain": found.domain,
         "nodes": list(found.nodes),
         "victims": list(found.victims),
+        "quotaVictims": list(found.quota_victims),
         "isCutShort": found.cut_short,
         "fixes": [
             {

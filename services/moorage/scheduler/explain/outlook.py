@@ -50,6 +50,8 @@ class Outlook:
     nodes: list[str] = field(default_factory=list)
     """Where it would go. Empty if it would wait."""
     victims: list[str] = field(default_factory=list)
+    quota_victims: list[str] = field(default_factory=list)
+    """If it would wait for room: those that it would preempt for quota, which count as gone."""
     held_back: str = ""
     """What keeps it waiting whatever the nodes, which are then not looked at."""
     message: str = ""
@@ -131,7 +133,7 @@ def _judge(variant: Variant, placer: Placer, known: Outlook, nearest: int, node:
             outlook.nearest = survey.nearest(nearest) if row is None else [survey.node(row)]
             starts = starting_nodes(survey) if isinstance(outcome, NoRoom) else []
     if isinstance(outcome, NoRoom):
-        outlook.message = outcome.failure.message
+        outlook.message, outlook.quota_victims = outcome.failure.message, evicted
         outlook.fitting = fitting if fitting < outlook.needed else 0
         fixes = smallest_fixes(trials, starts)
         outlook.fixes = [fix._replace(victims=evicted + fix.victims) for fix in fixes]

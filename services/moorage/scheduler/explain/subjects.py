@@ -163,6 +163,8 @@ def _with_quota(
     state, room = placer.state, _RecordingRoom(placer, now)
     quota, queue = state.quota, state.quota.snapshot.queue_of(workload)
     is_held = queue is None or queue.stopped or quota.snapshot.why_held(workload, queue)
+    if gang.retry_at is not None and gang.message and workload.active:
+        raise HeldBack(f"it is in backoff after its last attempt: {gang.message}")
     if queue is None or is_held or not workload.active:
         raise HeldBack(why_without_quota(workload, quota))
     assignment = quota.rounds.assign(workload, queue, room)
