@@ -67,6 +67,14 @@ async def test_a_follower_and_a_fresh_copy_answer_as_the_leader_does_under_churn
     assert {"No quota", "No room"} <= causes
 
 
+async def test_the_page_says_when_no_bridge_keeps_the_copy(cluster):
+    async with console_of(cluster) as console, scripted_bridge(cluster) as bridge:
+        await bridge.begin(m.node("n1"), m.pod("theirs", 1, schedulerName="other"))
+        await console.shows("status", lambda s: s.get("waiting") == 1 and not s["problems"])
+        await bridge.stub.Resign(bridge.term)
+        await console.shows("status", lambda s: "may be out of date" in " ".join(s["problems"]))
+
+
 async def test_the_history_outlives_a_leader_and_the_page_says_when_there_is_none(cluster):
     async with console_of(cluster, jaeger_url="http://jaeger.example/") as console:
         await cluster.schedule(m.node("n1"), m.pod("first", 1), m.pod("big", 9))

@@ -1,5 +1,9 @@
 """Who may keep the copy, and what the copy is closed to."""
 
+import asyncio
+import subprocess
+import sys
+
 import grpc
 import pytest
 
@@ -102,6 +106,24 @@ async def test_a_pod_that_is_left_to_others_has_fixes_unless_it_has_gates(
     assert not outlook.held_back and "1 Insufficient cpu" in outlook.message and outlook.fixes
     outlook = (await cluster.client.explain(Reference("Pod", "gated"))).outlook
     assert outlook.held_back == "waiting for scheduling gates: [wait]"
+
+
+async def test_the_command_line_says_what_a_dry_runs_answers_leave_out(closed_bridge, cluster):
+    async def errors_of(*words):
+        command = [sys.executable, "-m", "moorage", *words, "--server", cluster.address]
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return " ".join(done.stderr.split())
+
+    objects = m.node("a", 4), g.group_pod("member", "g", 4), m.controller("Job", "j", 1)
+    await closed_bridge.begin(*objects, schedulers=())
+    said = await errors_of("explain", "member")
+    assert "its gang and its queue are not looked at" in said and "out of date" not in said
+    assert "name a pod that is Pending" in await errors_of("explain", "job/j")
+
+    await closed_bridge.stub.Resign(closed_bridge.term)
+    said = await errors_of("export")
+    assert "may be out of date" in said and "a bridge's copy" in said
 
 
 async def test_a_dry_run_holds_no_room_and_explains_any_pod(closed_bridge, cluster):

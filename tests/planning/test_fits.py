@@ -42,7 +42,6 @@ CASES = {
     "there is room": (nodes(2), [app("web", 8)], [], []),
     "there is not": (nodes(2), [app("web", 9)], ["web"], []),
     "it names Moorage": (nodes(2), [app("web", 8, schedulerName="moorage")], [], []),
-    "it names no known scheduler": (nodes(2), [app("web", 1, schedulerName="x")], ["web"], []),
     "what waited before does not count": ([*nodes(1), m.pod("huge", 9)], [app("web", 4)], [], []),
     "a surge has no room": (FULL, [app("web", 2, 3, strategy=SURGES)], ["web"], WEB),
     "an old pod goes first": (FULL, [app("web", 2, 3, strategy=MAKES_ROOM)], [], []),
@@ -247,3 +246,15 @@ def test_a_running_moorage_is_read_and_not_changed(planner):
 
         assert (waiting(answer), len(client.list_objects("Pod").objects)) == (["web"], 1)
         assert "not both" in planner.refusal("shrink", nodes(1), "--server", server)
+
+
+def test_the_answer_is_unknown_for_pods_of_a_scheduler_without_a_profile(planner):
+    answer = planner.ask("fits", nodes(2), "--release", [app("web", 2, schedulerName="other")])
+    assert answer["answer"] == "unknown"
+    assert [each["kind"] for each in answer["blockers"]] == ["Pod"]
+
+
+def test_it_says_which_pending_pods_of_a_dump_it_has_placed_first(planner):
+    cluster = [*nodes(2), m.dumped(m.pod("fits", 1)), m.dumped(m.pod("huge", 9))]
+    (warning,) = planner.ask("fits", cluster, "--release", NEW)["warnings"]
+    assert warning == "Pending pods that fit were placed before the change: default/fits"

@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import Message
 
 from moorage.cli.options import Server
-from moorage.cli.terminal import Styled, note
+from moorage.cli.terminal import Styled, note, warn
 from moorage.client.connection import Retries
 from moorage.client.errors import translate
 from moorage.client.operations import Call
@@ -24,11 +24,21 @@ def get_status(server: Server) -> pb.GetStatusResponse:
         return _status(server, stub)
 
 
+def is_copy(server: Server) -> bool:
+    """Whether a bridge has filled the store. It warns if that copy may be out of date."""
+    status = get_status(server)
+    if status.HasField("bridge") and not status.bridge.synced:
+        warn("no bridge is in sync with the cluster, so this may be out of date")
+    return status.HasField("bridge")
+
+
 def check_steps(server: Server) -> Iterator[pb.CheckResponse]:
     return _stream(server, "Check", pb.CheckRequest())
 
 
 def print_export(server: Server) -> None:
+    if is_copy(server):
+        warn("this is a bridge's copy of a cluster; a bridge refuses a store that it is applied to")
     note(Styled(f"Exported {count(write_export(server, sys.stdout.buffer), 'object')}.", "faint"))
 
 

@@ -24,6 +24,7 @@ from moorage.cli.terminal import print_remarks, print_warnings
 from moorage.cli.views.plan import print_answer
 from moorage.cluster.kernel import load_kernels
 from moorage.coordinator import controller_manager
+from moorage.framework.post_filter import NO_PROFILE
 from moorage.objects.errors import InvalidInput
 from moorage.objects.node import Node
 from moorage.objects.references import missing_references
@@ -73,6 +74,7 @@ class Question:
             key = "/".join(filter(None, (each.namespace, each.name)))
             reason = f"It is not modelled: {each.reason}. --ignore-kind {each.kind} accepts that."
             answer.unknown.append(Blocker(each.kind, key, reason))
+        answer.unknown += _of_other_schedulers(answer.outcome.pending)
         print_warnings(answer.outcome.warnings)
         warnings = list(dict.fromkeys(self._warnings + answer.outcome.warnings))
         waited = sorted(record.key for record in scenario.waited_before.values())
@@ -134,8 +136,16 @@ class Question:
             raise InvalidInput("standard input (-) can be read only once")
 
 
-def _save_export(server: Server, path: Path) -> None:
-    from moorage.cli.maintenance import write_export
+def _of_other_schedulers(pending: dict[str, str]) -> list[Blocker]:
+    """One pod for each scheduler that has no profile here, and may well place its pods."""
+    last = {message: key for key, message in pending.items() if NO_PROFILE in message}
+    reason = "It names a scheduler that has no profile here. --config can give it one."
+    return [Blocker("Pod", key, reason) for key in last.values()]
 
+
+def _save_export(server: Server, path: Path) -> None:
+    from moorage.cli.maintenance import is_copy, write_export
+
+    is_copy(server)
     with path.open("wb") as file:
         write_export(server, file)

@@ -34,6 +34,7 @@ class Follower:
         """Why the copy may be stale."""
         self.services: list[Registration] = []
         self.leader: str | None = None
+        self.has_bridge = False
         self._settings = settings
         self._loading: tuple[ConsoleCache, int] | None = None
         self._asked, self._asked_at = asyncio.Event(), 0.0
@@ -99,3 +100,4 @@ class Follower:
             await self.store.cut_links()
         self.services = await health.services(self.store)
         self.leader = await presence.leader(self.store)
+        self.has_bridge = bool(await presence.leader(self.store, presence.BRIDGES))

@@ -8,12 +8,13 @@ from moorage.framework.stopwatch import Times
 from moorage.objects.shape import PodInfo, PodShape
 
 NO_NODES = Failure("no nodes available to schedule pods")
+NO_PROFILE = "spec.schedulerName: no profile is named"
 _UNSAID = Failure("")
 
 
 def unknown_profile(pod: PodShape, profiles: Profiles) -> Failure:
     known = ", ".join(sorted(profiles.config.profiles))
-    return Failure(f'spec.schedulerName: no profile is named "{pod.profile}"; there are: {known}')
+    return Failure(f'{NO_PROFILE} "{pod.profile}"; there are: {known}')
 
 
 def post_filter(

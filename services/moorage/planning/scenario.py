@@ -29,7 +29,7 @@ from moorage.store.intake import Item
 from moorage.store.keys import PodQueue
 from moorage.store.reading import PAGE
 from moorage.store.records import PodChange, PodRecord
-from moorage.wording import NOT_TRIED
+from moorage.wording import NOT_TRIED, some
 
 Progress = Callable[[str, int, int], None]
 """Is told what is going on, how much of it is done, and the total (0 if unknown)."""
@@ -60,9 +60,11 @@ class Scenario:
         self.unsafe_to_evict: set[str] = set()
         self._static: set[str] = set()
         self._given_waiting: set[str] = set()
+        dumped: list[str] = []
         for pod in given:
             if isinstance(pod, Pod) and not pod.spec.node_name:
                 self._given_waiting.add(pod.key)
+                dumped += [pod.key] if pod.metadata.resource_version else []
             if isinstance(pod, Pod) and pod.spec.node_name:
                 if _is_unready(pod):
                     self.unready.add(pod.key)
@@ -76,6 +78,8 @@ class Scenario:
         self.begin()
         self._on_pod, driver.cycles.cache.on_pod = driver.cycles.cache.on_pod, self._note
         self.play([new for old in self.nodes() if (new := with_condition_taints(old)) is not old])
+        self._placed_first = [key for key in dumped if key in self.cluster.pods]
+        """The pods that were Pending in a real cluster, and have found a node here."""
         self.begin()
 
     def begin(self) -> None:
@@ -146,6 +150,8 @@ class Scenario:
 
     def warnings(self) -> Iterator[str]:
         """What was wrong with the cluster before the change, and no answer counts."""
+        if self._placed_first:
+            yield f"Pending pods that fit were placed before the change: {some(self._placed_first)}"
         for each in self.state.controllers.stuck():
             if each.reason == "FailedCreate":
                 yield f"{each.kind} {each.key}: even before the change, {each.message}"

@@ -167,7 +167,9 @@ def _standing(
 ) -> Eligibility:
     if (scheduler := pod.spec.scheduler_name) not in mirror.schedulers:
         gate = f"left to the scheduler {scheduler}" if mirror.schedulers else "this is a dry run"
-        return Eligibility(None, gate, is_copy=True)
+        if not pod.spec.node_name and (labels or membership_of(pod)):
+            gate += ", so its gang and its queue are not looked at"
+        return Eligibility(None, writing.why_gated(pod) or gate, is_copy=True)
     if owned and owned.is_held:
         gate = f"waiting for the admission of {owned.kind} {owned.key}"
         return Eligibility(None, gate, is_copy=True)

@@ -67,13 +67,17 @@ def explain_pods(
     files: list[str],
     namespace: str | None,
     output: str,
-    node: str = "",
+    node: str,
+    *,
+    is_copy: bool,
 ) -> None:
     references, ask = _references(names, namespace or "default"), asker(client, output, node)
     explanations = [ask(pod) for pod in references]
     for pod, found in zip(references, explanations, strict=True):
         if pod.kind == "Pod":
             _warn_of_its_state(client, pod, fits=bool(found.node))
+        elif is_copy and not (found.outlook and found.outlook.gang):
+            warn(f"this is for one more pod of {pod.kind} {pod.name}; name a pod that is Pending")
     if files:
         explanations += _explain_files(client, ask, files, namespace)
     if print_data({"pods": [explanation_data(each) for each in explanations]}, output):

@@ -19,7 +19,7 @@ _STYLES = {"Admitted": "good", "Waiting": "attention"}
 
 
 def explain_workloads(
-    client: Client, words: list[str], namespace: str, output: str, node: str = ""
+    client: Client, words: list[str], namespace: str, output: str, node: str, *, is_copy: bool
 ) -> None:
     references = Targets(words, namespace, all_namespaces=False, selector="").named
     if others := [each.kind for each in references if each.kind not in GANG_KINDS]:
@@ -29,7 +29,7 @@ def explain_workloads(
     except InvalidRequest:
         # A Job that is in no queue is no workload, and its pods are placed one by one.
         if all(each.kind == "Job" and not is_gang(client.get(each)) for each in references):
-            return explain_pods(client, words, [], namespace, output, node)
+            return explain_pods(client, words, [], namespace, output, node, is_copy=is_copy)
         raise
     outlooks = [_outlook(asker(client, output, node), each) for each in explanations]
     both = list(zip(explanations, outlooks, strict=True))

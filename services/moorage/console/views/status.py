@@ -19,5 +19,7 @@ def _problems(follower: Follower) -> Iterator[str]:
         yield "No coordinator leads, so pods wait."
     elif all(each.role != "worker" for each in follower.services):
         yield "No worker is running, so pods wait."
-    if follower.cache and not follower.cache.may_schedule:
+    if follower.cache and follower.cache.mirror and not follower.has_bridge:
+        yield "No bridge leads, so this may be out of date, and pods wait."
+    elif follower.cache and not follower.cache.may_schedule:
         yield "The bridge has not finished copying the cluster, so pods wait."
