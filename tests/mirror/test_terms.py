@@ -112,7 +112,7 @@ async def test_the_command_line_says_what_a_dry_runs_answers_leave_out(closed_br
     async def errors_of(*words):
         command = [sys.executable, "-m", "moorage", *words, "--server", cluster.address]
         done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode in (0, 3), done.stderr
         return " ".join(done.stderr.split())
 
     objects = m.node("a", 4), g.group_pod("member", "g", 4), m.controller("Job", "j", 1)
@@ -124,6 +124,7 @@ async def test_the_command_line_says_what_a_dry_runs_answers_leave_out(closed_br
     await closed_bridge.stub.Resign(closed_bridge.term)
     said = await errors_of("export")
     assert "may be out of date" in said and "a bridge's copy" in said
+    assert "may be out of date" in await errors_of("plan", "shrink")
 
 
 async def test_a_dry_run_holds_no_room_and_explains_any_pod(closed_bridge, cluster):

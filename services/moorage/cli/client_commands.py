@@ -183,7 +183,7 @@ def explain(
     server: Server,
 ) -> None:
     """Show where a pod or job would go, or why it waits."""
-    from moorage.cli.maintenance import is_copy
+    from moorage.cli.maintenance import get_status, warn_if_stale
     from moorage.cli.targets import names_kind
     from moorage.cli.views.explanation import explain_pods
     from moorage.cli.views.workloads import explain_workloads
@@ -192,11 +192,12 @@ def explain(
     if bool(pods) == bool(files):
         raise typer.BadParameter(f"give either a stored pod's name or -f; {_ONE_FILE_EACH}")
     with server.connect() as client:
-        copied = is_copy(server)
+        warn_if_stale(status := get_status(server))
+        is_copy = status.HasField("bridge")
         if pods and names_kind(pods, GANG_KINDS):
-            explain_workloads(client, pods, namespace or "default", output, node, is_copy=copied)
+            explain_workloads(client, pods, namespace or "default", output, node, is_copy=is_copy)
         else:
-            explain_pods(client, pods or [], files or [], namespace, output, node, is_copy=copied)
+            explain_pods(client, pods or [], files or [], namespace, output, node, is_copy=is_copy)
 
 
 @app.command()

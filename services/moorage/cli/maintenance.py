@@ -24,12 +24,10 @@ def get_status(server: Server) -> pb.GetStatusResponse:
         return _status(server, stub)
 
 
-def is_copy(server: Server) -> bool:
-    """Whether a bridge has filled the store. It warns if that copy may be out of date."""
-    status = get_status(server)
+def warn_if_stale(status: pb.GetStatusResponse) -> None:
+    """A copy of a real cluster goes on answering after its bridge has stopped."""
     if status.HasField("bridge") and not status.bridge.synced:
         warn("no bridge is in sync with the cluster, so this may be out of date")
-    return status.HasField("bridge")
 
 
 def check_steps(server: Server) -> Iterator[pb.CheckResponse]:
@@ -37,7 +35,8 @@ def check_steps(server: Server) -> Iterator[pb.CheckResponse]:
 
 
 def print_export(server: Server) -> None:
-    if is_copy(server):
+    warn_if_stale(status := get_status(server))
+    if status.HasField("bridge"):
         warn("this is a bridge's copy of a cluster; a bridge refuses a store that it is applied to")
     note(Styled(f"Exported {count(write_export(server, sys.stdout.buffer), 'object')}.", "faint"))
 

@@ -144,8 +144,8 @@ def _of_other_schedulers(pending: dict[str, str]) -> list[Blocker]:
 
 
 def _save_export(server: Server, path: Path) -> None:
-    from moorage.cli.maintenance import is_copy, write_export
+    from moorage.cli.maintenance import get_status, warn_if_stale, write_export
 
-    is_copy(server)
+    warn_if_stale(get_status(server))
     with path.open("wb") as file:
         write_export(server, file)
