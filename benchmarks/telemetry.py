@@ -167,7 +167,8 @@ def sampling(rounds):
     def show(what, estimated, true):
         print(f"{what}: {estimated:.3f} s estimated, {true:.3f} s, {estimated / true - 1:+.1%}")
 
-    for point in ("PreFilter", "Filter", "PreScore", "Score"):
+    # Pods that differ only in size share their PreFilter and PreScore, which leaves no sample.
+    for point in stages:
         true = sample(f"{POINTS}_sum", extension_point=point)
         show(f"{point}, against the same run", estimate(extension_point=point), true)
     for point, plugin in stages.items():
