@@ -45,7 +45,8 @@ async def test_a_deployment_waits_for_its_queue_whether_or_not_it_has_a_waiting_
     await cluster.schedule(g.flavor(), *g.queue(2), *g.nodes(1, 16), web)
     for found in ask(cluster, "web", "Deployment"), ask_about(cluster, m.pod("p", 1), "q"):
         assert (found.nodes, found.fixes) == ([], [])
-        assert found.held_back.startswith("no quota in ClusterQueue q: pod set main needs 1 cpu")
+        lack = "no quota in ClusterQueue q: pod set main needs 1 cpu of any"
+        assert found.held_back.startswith(lack)
     assert "no LocalQueue" in ask_about(cluster, m.pod("p", 1), "other").held_back
 
 

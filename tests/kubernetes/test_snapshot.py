@@ -12,6 +12,7 @@ from moorage.objects.decode import decode, encode
 from moorage.objects.settings_hash import SETTINGS_HASH
 from tests.support.api_proxy import failure
 from tests.support.manifests import container, controller, manifest, node, pod
+from tests.support.programs import ROOT
 
 SPACE = "snapshot"
 POOL = {"pool": SPACE}
@@ -60,14 +61,15 @@ def test_simulate_places_the_waiting_pods_of_a_snapshot(cluster, read_only_kubec
     assert "may not list daemonsets" in said
     assert "a profile for: other." in said
 
-    outcome = json.loads(moorage("simulate", file, "-o", "json").stdout)
-    pods = {each["name"]: each for each in outcome["pods"] if each["namespace"] == SPACE}
-    assert {name: each["node"] for name, each in pods.items()} == {
-        "fits": "snapshot-idle",
-        "too-big": None,
-        "theirs": None,
-    }
-    assert "2 Insufficient cpu" in pods["too-big"]["message"]
+    for config in (), ("--config", ROOT / "deploy/kubernetes/base/profiles.yaml"):
+        outcome = json.loads(moorage("simulate", file, *config, "-o", "json").stdout)
+        pods = {each["name"]: each for each in outcome["pods"] if each["namespace"] == SPACE}
+        assert {name: each["node"] for name, each in pods.items()} == {
+            "fits": "snapshot-idle",
+            "too-big": None,
+            "theirs": None,
+        }
+        assert "2 Insufficient cpu" in pods["too-big"]["message"]
 
 
 def test_a_snapshot_has_the_controllers_and_no_environment_or_arguments(cluster):
